@@ -1,0 +1,1 @@
+"""Long Django jobs that survive deploys, crashes and bugs."""

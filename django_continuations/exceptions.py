@@ -1,0 +1,62 @@
+"""What the app raises."""
+
+
+class ContinuationError(Exception):
+    """A fault that running the job again would not mend, so it never resumes by itself."""
+
+
+class CheckpointError(ContinuationError):
+    """A checkpoint was reached inside a transaction."""
+
+
+class InvalidStepError(ContinuationError):
+    """A step is written in a way that would skip or repeat work."""
+
+
+class UnadvanceableCursorError(ContinuationError):
+    """``advance()`` was called on something other than an integer."""
+
+
+class InvalidValueError(ContinuationError, TypeError, ValueError):
+    """A cursor, state or argument can't be stored and brought back unchanged."""
+
+
+class InvalidSourceError(InvalidStepError, ValueError):
+    """A QuerySet, sequence or file can't be walked in a way that resumes."""
+
+
+class SourceChangedError(ContinuationError):
+    """A loop's source is no longer the one that its saved position refers to."""
+
+
+class ResumeLimitError(ContinuationError):
+    """The job has used up its ``max_resumptions``."""
+
+
+class SkipLimitError(ContinuationError):
+    """More items were skipped than ``step.skipping()`` allows."""
+
+
+class StallError(ContinuationError):
+    """An execution reached no checkpoint within its ``stall_timeout``."""
+
+
+class ExecutionLostError(ContinuationError):
+    """An execution's process died, and the job may not go on by itself."""
+
+
+class ShareFailedError(ContinuationError):
+    """A share of a partitioned step failed."""
+
+
+class InvalidTransitionError(ContinuationError):
+    """The job's stored status doesn't allow the call."""
+
+
+class Interrupt(BaseException):
+    """Unwinds a job from a checkpoint. ``except Exception`` lets it pass."""
+
+    def __init__(self, reason: str, wait: float = 0.0) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.wait = wait

@@ -1,0 +1,56 @@
+"""What a resumable loop needs from the thing that it walks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Generic, NamedTuple, TypeVar
+
+Item = TypeVar("Item")
+
+# An item's place in its source: an immutable, storable value, and never None.
+Key = Any
+
+
+class Plan(NamedTuple):
+    """What a loop fixes when it first begins. It is stored with the loop's position."""
+
+    identity: Any
+    """Recognises the source on resume."""
+
+    bounds: Any
+    """The stretch of the source to walk."""
+
+    total: int | None
+    """How many items that stretch holds, if they were counted."""
+
+
+class Source(ABC, Generic[Item]):
+    """A collection that can be walked from just after any of its items."""
+
+    @abstractmethod
+    def plan(self, *, count: bool) -> Plan:
+        """Fix the stretch to walk. Without ``count``, a total that costs extra is left out."""
+
+    @abstractmethod
+    def split(self, parts: int) -> list[Plan]:
+        """Return ``parts`` counted plans of near-equal size that hold each item once."""
+
+    @abstractmethod
+    def verify(self, plan: Plan) -> None:
+        """Raise ``SourceChangedError`` unless a stored ``plan`` was made for this source."""
+
+    @abstractmethod
+    def items(self, plan: Plan, after: Key | None) -> Iterator[tuple[Key, Item]]:
+        """Yield each item that follows ``after``, with its key."""
+
+    @abstractmethod
+    def label(self, key: Key) -> Any:
+        """Name an item as a person would look it up: its primary key, index or line."""
+
+    def batches(
+        self, plan: Plan, after: Key | None, size: int
+    ) -> Iterator[tuple[Key, int, list[Item]]]:
+        """Yield lists of up to ``size`` items, each after its last key and its length."""
+        items = self.items(plan, after)
+        while batch := list(islice(items, size)):
+            yield batch[-1][0], len(batch), [item for _, item in batch]

@@ -1,0 +1,1 @@
+"""Steps, cursors and state. Nothing here knows of models, RQ or the admin."""
