@@ -1,0 +1,1 @@
+"""What a resumable loop can walk: QuerySets, sequences and CSV files."""
