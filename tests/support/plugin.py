@@ -1,0 +1,81 @@
+"""The pytest plugin that picks the database before Django loads, and reports tests left out."""
+
+import os
+from collections import Counter, defaultdict
+
+import pytest
+
+from tests.support.programs import MissingProgram
+from tests.support.project import DATABASE_SERVERS, Project
+
+PROJECT = pytest.StashKey[Project]()
+LEFT_OUT = "Left out: "
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--database",
+        choices=list(DATABASE_SERVERS),
+        default="sqlite",
+        help="The database to run on. The run starts its own server.",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config):
+    project = Project(early_config.known_args_namespace.database)
+    early_config.add_cleanup(project.close)
+    early_config.stash[PROJECT] = project
+    os.environ.update(project.variables)
+
+
+def pytest_report_header(config):
+    return f"database: {config.option.database}"
+
+
+def pytest_collection_modifyitems(config, items):
+    kept, deselected = [], []
+    for item in items:
+        (kept if applies_to(item, config.option.database) else deselected).append(item)
+    config.hook.pytest_deselected(items=deselected)
+    items[:] = kept
+
+
+def applies_to(item, database):
+    databases = set(DATABASE_SERVERS)
+    for marker in item.iter_markers("databases"):
+        if not marker.args or not set(marker.args) <= set(DATABASE_SERVERS):
+            raise pytest.UsageError(
+                f"{item.nodeid}: `databases` takes some of {list(DATABASE_SERVERS)},"
+                f" not {list(marker.args)}."
+            )
+        databases &= set(marker.args)
+    if "pgbouncer" in item.fixturenames:
+        databases &= {"postgresql"}
+    if "database_server" in item.fixturenames:
+        databases -= {"sqlite"}
+    return database in databases
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    # CI installs everything, so there a missing program stays a failure.
+    if call.excinfo and call.excinfo.errisinstance(MissingProgram) and os.getenv("CI") != "true":
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1], f"{LEFT_OUT}{call.excinfo.value}")
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    left_out = defaultdict(Counter)
+    for report in terminalreporter.stats.get("skipped", []):
+        _, _, reason = report.longrepr
+        if reason.startswith(LEFT_OUT):
+            left_out[reason.removeprefix(LEFT_OUT)][report.fspath] += 1
+    if left_out:
+        terminalreporter.section("tests left out", yellow=True)
+    for reason, files in left_out.items():
+        terminalreporter.line(reason, yellow=True)
+        for file, count in files.items():
+            terminalreporter.line(f"{count:6} in {file}")

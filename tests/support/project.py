@@ -1,0 +1,106 @@
+"""The Django project of tests/settings.py, with a directory and servers of its own.
+
+with Project("postgresql") as project:
+    project.redis.start()
+    project.create_tables()
+    os.environ.update(project.variables)
+    django.setup()
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.support.servers import MariaDB, PostgreSQL, Redis
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+# What a project's manage.py runs.
+MANAGE = [sys.executable, "-m", "django"]
+DATABASE_SERVERS = {"sqlite": None, "postgresql": PostgreSQL, "mariadb": MariaDB}
+APPS_WITH_TABLES = [
+    "admin",
+    "auth",
+    "contenttypes",
+    "django_continuations",
+    "django_rq",
+    "sessions",
+    "testapp",
+]
+
+
+class Project:
+    """Its servers start when asked to, and `close` removes everything."""
+
+    def __init__(self, database="sqlite", **server_options):
+        self._cleanup = ExitStack()
+        keep = self._cleanup.enter_context
+        server = DATABASE_SERVERS[database]
+        self.directory = Path(keep(tempfile.TemporaryDirectory(prefix="continuations-")))
+        self.database = database
+        self.database_server = keep(server(**server_options)) if server else None
+        self.redis = keep(Redis())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.close()
+
+    def close(self):
+        self._cleanup.close()
+
+    @property
+    def variables(self):
+        """The environment variables that point tests/settings.py at this project."""
+        return {
+            "DJANGO_SETTINGS_MODULE": "tests.settings",
+            "TEST_DIRECTORY": str(self.directory),
+            "TEST_DATABASE": self.database,
+            "TEST_DATABASE_PORT": str(self.database_server.port) if self.database_server else "",
+            "TEST_REDIS_PORT": str(self.redis.port),
+        }
+
+    def environment(self, env=None, settings=None):
+        """Return a subprocess's environment. `settings` replace the project's, through JSON."""
+        return {
+            **os.environ,
+            **self.variables,
+            "PYTHONUNBUFFERED": "1",
+            "TEST_SETTINGS": json.dumps(settings or {}),
+            **(env or {}),
+        }
+
+    def manage(self, *args, env=None, settings=None, input="", check=True, timeout=60):
+        """Run a management command in a new process, and return the `CompletedProcess`."""
+        result = subprocess.run(
+            [*MANAGE, *map(str, args)],
+            cwd=CHECKOUT,
+            env=self.environment(env, settings),
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        if check and result.returncode != 0:
+            raise AssertionError(
+                f"{args[0]} exited with {result.returncode}:\n{result.stdout}{result.stderr}"
+            )
+        return result
+
+    def create_databases(self):
+        """Start the database server, and give each alias an empty database."""
+        if self.database_server:
+            self.database_server.start()
+            for alias in ("default", "other"):
+                self.database_server.execute(f"CREATE DATABASE test_{alias}")
+
+    def create_tables(self):
+        """Create the databases and the default one's tables, as pytest-django does in a test."""
+        self.create_databases()
+        # The test app has no migrations, so it can't depend on those of other apps.
+        settings = {"MIGRATION_MODULES": dict.fromkeys(APPS_WITH_TABLES)}
+        self.manage("migrate", "--run-syncdb", settings=settings)
