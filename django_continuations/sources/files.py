@@ -1,0 +1,121 @@
+"""The bytes of a path or a Django file, read without disturbing whoever else holds it."""
+
+import copy
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import IO, Any, TypeAlias
+
+from django.core.files import File
+from django.core.files.uploadedfile import UploadedFile
+from django.db.models.fields.files import FieldFile
+
+from django_continuations.exceptions import InvalidSourceError, SourceChangedError
+
+PathOrFile: TypeAlias = "str | os.PathLike[str] | File[Any] | IO[Any]"
+
+BLOCK_BYTES = 64 * 1024
+
+
+class Content(io.RawIOBase):
+    """A view of an open file that keeps its own position, and hashes the bytes as they pass."""
+
+    def __init__(self, file: Any, name: str) -> None:
+        self.name = name
+        self._file = file
+        self._position = 0
+        self._digest = sha256()
+        self._hashed = 0
+        self._opened_as = self._stamp()
+
+    def readable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Outlive the readers that are wrapped around it: the handle is closed by its opener."""
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset
+        return offset
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._position)
+        data = self._file.read(len(buffer))
+        if self._stamp() != self._opened_as:
+            raise SourceChangedError(f"{self.name} was written to while the loop was reading it.")
+        if self._position <= self._hashed < self._position + len(data):
+            self._digest.update(data[self._hashed - self._position :])
+            self._hashed = self._position + len(data)
+        self._position += len(data)
+        buffer[: len(data)] = data
+        return len(data)
+
+    def fingerprint(self) -> str:
+        """Hash the whole file, reading only what has not passed yet."""
+        self.seek(self._hashed)
+        while self.read(BLOCK_BYTES):
+            pass
+        return self._digest.hexdigest()
+
+    def _stamp(self) -> tuple[int, int] | None:
+        try:
+            status = os.fstat(self._file.fileno())
+        except (AttributeError, OSError):
+            return None
+        return status.st_size, status.st_mtime_ns
+
+
+@contextmanager
+def open_content(file: PathOrFile, encoding: str) -> Iterator[Content]:
+    """Open a file's bytes. Text that is held in memory counts as saved in ``encoding``."""
+    label = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+    name = os.path.basename(label) if isinstance(label, str | os.PathLike) else ""
+    try:
+        handle = _open(file, encoding)
+    except (FileNotFoundError, PermissionError, ValueError) as error:
+        raise InvalidSourceError(f"{name or 'The file'} can't be opened: {error}") from error
+    with handle as opened:
+        yield Content(opened, name or "The file")
+
+
+def _open(file: Any, encoding: str) -> Any:
+    """Return a context manager for a binary handle, which leaves ``file`` as it was found."""
+    if isinstance(file, str | os.PathLike):
+        # Opening a pipe would wait for a writer, and a device may never end.
+        if not stat.S_ISREG(os.stat(file).st_mode):
+            raise ValueError("it is not a regular file.")
+        return open(file, "rb", buffering=0)
+    if isinstance(file, FieldFile):
+        if file.name and file._committed:  # type: ignore[attr-defined]
+            return file.storage.open(file.name, "rb")
+        file = file.file
+    if file.closed:
+        if isinstance(file, UploadedFile):
+            raise ValueError("an upload is gone once it is closed. Save it to a storage first.")
+        unopened = copy.copy(file) if isinstance(file, File) else File(file)
+        return unopened.open("rb")
+    if not file.seekable():
+        raise ValueError("a stream can be read only once. Save it to a file or a storage first.")
+    if isinstance(file.read(0), str):
+        while isinstance(file, File):
+            file = file.file
+        if isinstance(file, io.StringIO):
+            return io.BytesIO(file.getvalue().removeprefix("\ufeff").encode(encoding))
+        file = file.buffer
+    return _borrow(file)
+
+
+@contextmanager
+def _borrow(file: Any) -> Iterator[Any]:
+    position = file.tell()
+    try:
+        yield file
+    finally:
+        if not file.closed:
+            file.seek(position)
