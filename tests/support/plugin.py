@@ -1,6 +1,7 @@
 """The pytest plugin that picks the database before Django loads, and reports tests left out."""
 
 import os
+import signal
 from collections import Counter, defaultdict
 
 import pytest
@@ -27,6 +28,11 @@ def pytest_load_initial_conftests(early_config):
     early_config.add_cleanup(project.close)
     early_config.stash[PROJECT] = project
     os.environ.update(project.variables)
+
+
+def pytest_configure():
+    # A run in a script's background ignores SIGINT, and the commands it starts would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_report_header(config):
@@ -64,6 +70,8 @@ def pytest_runtest_makereport(item, call):
     if call.excinfo and call.excinfo.errisinstance(MissingProgram) and os.getenv("CI") != "true":
         report.outcome = "skipped"
         report.longrepr = (str(item.path), item.location[1], f"{LEFT_OUT}{call.excinfo.value}")
+    if report.failed and (workers := getattr(item, "funcargs", {}).get("workers")):
+        report.sections += [(f"Log of {worker}", worker.log) for worker in workers.started]
     return report
 
 

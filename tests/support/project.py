@@ -42,6 +42,7 @@ class Project:
         self.directory = Path(keep(tempfile.TemporaryDirectory(prefix="continuations-")))
         self.database = database
         self.database_server = keep(server(**server_options)) if server else None
+        self.database_port = self.database_server.port if server else ""
         self.redis = keep(Redis())
 
     def __enter__(self):
@@ -60,7 +61,7 @@ class Project:
             "DJANGO_SETTINGS_MODULE": "tests.settings",
             "TEST_DIRECTORY": str(self.directory),
             "TEST_DATABASE": self.database,
-            "TEST_DATABASE_PORT": str(self.database_server.port) if self.database_server else "",
+            "TEST_DATABASE_PORT": str(self.database_port),
             "TEST_REDIS_PORT": str(self.redis.port),
         }
 

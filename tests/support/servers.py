@@ -136,6 +136,9 @@ class Server:
 class Redis(Server):
     """Keeps nothing on disk, so it restarts empty unless `client.save()` came first."""
 
+    # It has nothing to save, and SIGTERM would wait for its next tick.
+    stop_signal = signal.SIGKILL
+
     def __init__(self):
         super().__init__()
         self.client = redis.Redis(HOST, self.port, retry=Retry(NoBackoff(), 0))

@@ -1,0 +1,127 @@
+"""The faults that other tests rely on must really happen."""
+
+import signal
+
+import django_rq
+import psutil
+import pytest
+from django.db import OperationalError, connection
+
+from tests.support.waiting import wait_until
+from tests.testapp.jobs.plain import leave_trace, report_signals
+from tests.testapp.models import Row, Trace
+
+
+def labels():
+    return list(Trace.objects.values_list("label", flat=True))
+
+
+@pytest.fixture
+def busy_worker(workers):
+    django_rq.get_queue().enqueue(report_signals)
+    worker = workers.start(worker_class="rq.Worker")
+    wait_until(labels)
+    return worker
+
+
+@pytest.mark.django_db(databases=["default", "other"])
+def test_the_two_aliases_are_separate_databases():
+    Row.objects.using("other").create(value=1)
+
+    assert (Row.objects.count(), Row.objects.using("other").count()) == (0, 1)
+
+
+def test_redis_restarts_empty_on_the_same_port(redis):
+    redis.client.set("key", "value")
+
+    redis.restart()
+
+    assert redis.client.keys() == []
+
+
+@pytest.mark.parametrize("options", [{}, {"worker_class": "rq.SimpleWorker"}, {"pool": 2}])
+def test_each_kind_of_worker_shares_the_database(workers, options):
+    workers.start("other", **options)
+
+    django_rq.get_queue("other").enqueue(leave_trace, "ran")
+
+    assert wait_until(labels) == ["ran"]
+
+
+def test_a_worker_that_cannot_start_fails_the_test_with_its_log(workers):
+    with pytest.raises(AssertionError, match="no_such_queue"):
+        workers.start("no_such_queue")
+
+
+def test_a_signal_to_every_process_reaches_the_horse(busy_worker):
+    busy_worker.signal_all()
+
+    wait_until(lambda: labels() == ["started", "SIGTERM"])
+    busy_worker.wait_for_log("warm shut down")
+
+
+def test_ctrl_c_reaches_the_parent_and_not_the_horse(busy_worker):
+    busy_worker.signal_group()
+    busy_worker.wait_for_log("warm shut down")
+
+    busy_worker.horse().send_signal(signal.SIGTERM)
+
+    wait_until(lambda: labels() == ["started", "SIGTERM"])
+
+
+def test_the_parent_outlives_a_killed_horse(busy_worker):
+    busy_worker.kill_horse()
+
+    assert [process.pid for process in busy_worker.processes()] == [busy_worker.pid]
+
+
+def test_a_horse_that_outlives_its_parent_is_still_found_and_killed(busy_worker):
+    busy_worker.kill_parent()
+    assert busy_worker.horse().pid == Trace.objects.get().pid
+
+    busy_worker.kill()
+    assert busy_worker.processes() == []
+
+
+def test_a_frozen_worker_goes_on_when_thawed(busy_worker):
+    busy_worker.freeze()
+    assert [process.status() for process in busy_worker.processes()] == [psutil.STATUS_STOPPED] * 2
+
+    busy_worker.signal_all()
+    busy_worker.thaw()
+
+    wait_until(lambda: "SIGTERM" in labels())
+
+
+def test_a_command_takes_replaced_settings(manage):
+    assert "TIME_ZONE = 'Asia/Tokyo'" in (
+        manage("diffsettings", settings={"TIME_ZONE": "Asia/Tokyo"}).stdout
+    )
+
+
+@pytest.mark.parametrize("fault", ["restart", "drop_connections"])
+def test_a_database_fault_ends_connections_and_keeps_data(database_server, fault):
+    Row.objects.create(value=1)
+
+    getattr(database_server, fault)()
+
+    with pytest.raises(OperationalError):
+        Row.objects.count()
+    connection.close()
+    assert Row.objects.count() == 1
+
+
+def test_workers_and_the_test_connect_through_pgbouncer(pgbouncer, workers):
+    django_rq.get_queue().enqueue(leave_trace, "ran")
+
+    workers.start()
+
+    assert wait_until(labels) == ["ran"]
+    assert pgbouncer.log.count("login attempt") >= 2
+
+
+def test_the_admin_page_is_logged_in_and_can_query(admin_page, admin_user, django_user_model):
+    admin_page.goto("/admin/")
+
+    assert django_user_model.objects.get() == admin_user
+    assert admin_page.locator("#user-tools strong").text_content() == admin_user.username
