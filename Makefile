@@ -1,0 +1,41 @@
+# Each target makes the virtual environment it needs, from a dependency group in pyproject.toml.
+#
+#   make test DATABASE=postgresql ARGS="-k cursor"
+
+PYTHON = python3
+# sqlite, postgresql or mariadb
+DATABASE = sqlite
+# Passed on to the program that a target runs.
+ARGS =
+VENVS = .venvs
+# Further requirements for a new environment, such as django==5.2.
+PINS =
+
+TEST_VENV = $(VENVS)/$(if $(filter mariadb,$(DATABASE)),test-mariadb,test)
+
+.PHONY: test lint demo bench faults
+
+test: $(TEST_VENV)/installed
+	$(<D)/bin/python -m pytest --database=$(DATABASE) $(ARGS)
+
+lint: $(VENVS)/lint/installed
+	$(<D)/bin/ruff check
+	$(<D)/bin/ruff format --check
+	$(<D)/bin/python -m mypy
+
+# With exec, no shell stands between the program and its signals.
+demo: $(VENVS)/demo/installed
+	exec $(<D)/bin/python example_project/demo.py $(ARGS)
+
+bench: $(TEST_VENV)/installed
+	exec $(<D)/bin/python -m tests.benchmarks $(ARGS)
+
+faults: $(TEST_VENV)/installed
+	exec $(<D)/bin/python -m tests.faults $(ARGS)
+
+# pip has read dependency groups since 25.1.
+$(VENVS)/%/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --upgrade "pip>=25.1"
+	$(@D)/bin/python -m pip install --quiet --editable . --group $* $(foreach pin,$(PINS),"$(pin)")
+	touch $@

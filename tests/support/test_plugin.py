@@ -1,0 +1,50 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.project import CHECKOUT
+
+NEEDS_A_MISSING_PROGRAM = """
+from tests.support.programs import find_program
+
+def test_needs_it():
+    find_program("no-such-server", install="the server")
+"""
+
+
+@pytest.fixture
+def run_pytest(tmp_path):
+    def run(source, **env):
+        path = tmp_path / "test_sample.py"
+        path.write_text(source)
+        return subprocess.run(
+            [sys.executable, "-m", "pytest", "-c", "pyproject.toml", path],
+            cwd=CHECKOUT,
+            env={**os.environ, **env},
+            capture_output=True,
+            text=True,
+        )
+
+    return run
+
+
+def test_a_missing_program_leaves_its_tests_out_and_says_what_to_install(run_pytest):
+    result = run_pytest(NEEDS_A_MISSING_PROGRAM, CI="")
+
+    assert result.returncode == pytest.ExitCode.OK
+    assert "no-such-server was not found: install the server" in result.stdout
+
+
+def test_a_missing_program_fails_the_run_in_ci(run_pytest):
+    result = run_pytest(NEEDS_A_MISSING_PROGRAM, CI="true")
+
+    assert result.returncode == pytest.ExitCode.TESTS_FAILED
+
+
+def test_a_misspelt_database_is_refused_rather_than_never_run(run_pytest):
+    result = run_pytest("import pytest\n@pytest.mark.databases('postgres')\ndef test_it(): ...")
+
+    assert result.returncode == pytest.ExitCode.USAGE_ERROR
+    assert "not ['postgres']" in result.stderr
