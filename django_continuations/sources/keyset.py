@@ -1,0 +1,187 @@
+"""SQL for "the rows between these two keys", in forms that an index can seek to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Field, Func, Lookup, OrderBy
+from django.db.models.sql.compiler import SQLCompiler
+from django.db.models.sql.where import AND, OR, WhereNode
+
+# One value for each term of an ordering.
+Values = tuple[Any, ...]
+Condition: TypeAlias = "Comparison | WhereNode"
+
+
+class Stored(Func):
+    """An expression's value as the database holds it.
+
+    A field's Python value may be unstorable, or rounded so that it no longer equals its own row.
+    """
+
+    template = "(%(expressions)s)"
+    output_field: "Field[Any, Any]" = Field()
+
+    def as_sqlite(self, compiler: SQLCompiler, connection: Any, **context: Any) -> Any:
+        # The plus hides the column's declared type, by which the driver would parse the value.
+        return self.as_sql(compiler, connection, template="+(%(expressions)s)")
+
+    def get_db_converters(self, connection: BaseDatabaseWrapper) -> list[Any]:
+        return [lambda value, *_: bytes(value) if type(value) is memoryview else value]
+
+
+class Comparison(Lookup):  # type: ignore[type-arg]
+    """Compares an expression with stored values. ``rhs`` is a piece of SQL, then its parameters."""
+
+    prepare_rhs = False
+
+    def as_sql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> Any:
+        sql, params = compiler.compile(self.lhs)
+        test, *values = self.rhs
+        if connection.vendor == "postgresql":
+            # Text takes the type of the other side, where a number would widen a `real`.
+            values = [repr(value) if type(value) is float else value for value in values]
+        return f"({sql}) {test}", (*params, *values)
+
+
+@dataclass(frozen=True)
+class Term:
+    """One column or expression of an ordering."""
+
+    expression: Any
+    name: str
+    descending: bool
+    nullable: bool
+    nulls_last: bool
+    connection: BaseDatabaseWrapper
+    field: "Field[Any, Any] | None" = None
+    """Set if keys hold this field's Python value, and not the stored one."""
+
+    def reversed(self) -> "Term":
+        return replace(self, descending=not self.descending, nulls_last=not self.nulls_last)
+
+    def selected(self) -> Any:
+        return self.expression if self.field else Stored(self.expression)
+
+    def order_by(self) -> OrderBy:
+        usual = self.descending != self.connection.features.nulls_order_largest
+        if not self.nullable or self.nulls_last == usual:
+            return OrderBy(self.expression, self.descending)
+        if self.nulls_last:
+            return OrderBy(self.expression, self.descending, nulls_last=True)
+        return OrderBy(self.expression, self.descending, nulls_first=True)
+
+    def compare(self, operator: str, value: Any) -> Condition:
+        return Comparison(self.expression, (f"{operator} %s", self._parameter(value)))
+
+    def among(self, values: Sequence[Any]) -> Condition:
+        marks = ", ".join(["%s"] * len(values))
+        return Comparison(self.expression, (f"IN ({marks})", *map(self._parameter, values)))
+
+    def equal(self, value: Any) -> Condition:
+        if value is None:
+            return Comparison(self.expression, ("IS NULL",))
+        return self.compare("=", value)
+
+    def reaching(self, value: Any) -> Condition:
+        """Match ``value`` and the values that follow it, NULL aside."""
+        return self.compare("<=" if self.descending else ">=", value)
+
+    def beyond(self, value: Any) -> Iterator[tuple[Condition, bool]]:
+        """Match what follows ``value``, in order, and tell which part is the NULLs."""
+        if value is not None:
+            yield self.compare("<" if self.descending else ">", value), False
+            if self.nullable and self.nulls_last:
+                yield self.equal(None), True
+        elif not self.nulls_last:
+            yield Comparison(self.expression, ("IS NOT NULL",)), False
+
+    def _parameter(self, value: Any) -> Any:
+        if self.field is None or type(value) is int:
+            return value
+        return self.field.get_db_prep_value(value, self.connection)
+
+
+class Keyset:
+    """A total order. Its stretches run from just after ``low`` up to and including ``high``."""
+
+    def __init__(self, terms: Sequence[Term]) -> None:
+        self.terms = terms
+        self._backwards = [term.reversed() for term in terms]
+
+    def order_by(self, *, backwards: bool = False) -> list[OrderBy]:
+        return [term.order_by() for term in (self._backwards if backwards else self.terms)]
+
+    def between(self, low: Values | None, high: Values) -> list[Condition]:
+        """Match a whole stretch."""
+        shared = _shared(low, high)
+        conditions = self._until(low, high)
+        if low is not None:
+            runs = _runs(self.terms, low, shared)
+            conditions.append(WhereNode([WhereNode(run, AND) for run, _, _ in runs], OR))
+            if self._is_bracketed(low, high):
+                conditions.append(self.terms[shared].reaching(low[shared]))
+        return conditions
+
+    def seeks(
+        self, low: Values | None, high: Values
+    ) -> Iterator[tuple[list[Condition], list[OrderBy]]]:
+        """Cut a stretch into consecutive index ranges, each with its ordering.
+
+        After ``(a, b)`` come the rows ``A = a AND B > b`` and then the rows ``A > a``. Joined by
+        OR, they would have SQLite and PostgreSQL read every row that ties on ``A`` for each page.
+        """
+        until = self._until(low, high)
+        if low is None:
+            yield until, self.order_by()
+            return
+        for run, index, nulls in _runs(self.terms, low, _shared(low, high)):
+            terms = self.terms
+            if terms[0].connection.vendor == "mysql":
+                # It sorts by itself when told to order by a constant, or to move the NULLs.
+                varying = [] if nulls else [replace(terms[index], nullable=False)]
+                terms = [*varying, *terms[index + 1 :]]
+            yield [*run, *until], [term.order_by() for term in terms]
+
+    def _until(self, low: Values | None, high: Values) -> list[Condition]:
+        shared = _shared(low, high)
+        runs = _runs(self._backwards, high, shared, inclusive=True)
+        conditions = [self.terms[index].equal(high[index]) for index in range(shared)]
+        conditions.append(WhereNode([WhereNode(run, AND) for run, _, _ in runs], OR))
+        if self._is_bracketed(low, high):
+            conditions.append(self._backwards[shared].reaching(high[shared]))
+        return conditions
+
+    def _is_bracketed(self, low: Values | None, high: Values) -> bool:
+        """Whether a plain bound on the first term that varies holds, and would narrow a scan."""
+        index = _shared(low, high)
+        if index == len(high) - 1:
+            return False
+        if low is None:
+            return not self.terms[index].nullable
+        return low[index] is not None and high[index] is not None
+
+
+def _shared(low: Values | None, high: Values) -> int:
+    """Count the leading terms, short of the last, that have one value all through a stretch."""
+    if low is None:
+        return 0
+    return next((index for index in range(len(high)) if low[index] != high[index]), len(high) - 1)
+
+
+def _runs(
+    terms: Sequence[Term], key: Values, first: int, *, inclusive: bool = False
+) -> Iterator[tuple[list[Any], int, bool]]:
+    """Match what follows ``key`` by the terms from ``first`` on, in order.
+
+    Each run comes with the index of the term that sets it apart, and whether that term is NULL.
+    """
+    for index in reversed(range(first, len(terms))):
+        tied = [terms[earlier].equal(key[earlier]) for earlier in range(first, index)]
+        if inclusive and index == len(terms) - 1:
+            # The last term is part of the primary key, so it is never NULL.
+            yield [*tied, terms[index].reaching(key[index])], index, False
+        else:
+            for condition, nulls in terms[index].beyond(key[index]):
+                yield [*tied, condition], index, nulls
