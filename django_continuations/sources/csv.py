@@ -12,7 +12,7 @@ from django_continuations.exceptions import InvalidSourceError, SourceChangedErr
 from django_continuations.sources.base import Plan, Source
 from django_continuations.sources.csv_layout import Layout, find_layout, fold
 from django_continuations.sources.csv_records import Place, Record, Records
-from django_continuations.sources.files import PathOrFile, open_content
+from django_continuations.sources.files import Content, PathOrFile, Stamp, open_content
 
 
 class Csv(Source[dict[str, str]]):
@@ -48,16 +48,18 @@ class Csv(Source[dict[str, str]]):
         self.columns = None if columns is None else _column_names(columns)
         self.encoding = encoding
         self.delimiter = delimiter
+        self._last_hashed: tuple[Stamp, str] | None = None
 
     def plan(self, *, count: bool) -> Plan:
         return self.split(1)[0]
 
     def split(self, parts: int) -> list[Plan]:
         """A plan's bounds are the place of the record before its first, and its last line."""
+        self._last_hashed = None
         with self._open() as records:
             layout = self._layout(records)
             total, last_line = layout.check(_after(layout.place, records, layout), self.columns)
-            identity = (records.content.fingerprint(), layout.delimiter, layout.place[0])
+            identity = (self._fingerprint(records.content), layout.delimiter, layout.place[0])
             sizes = [total * (part + 1) // parts - total * part // parts for part in range(parts)]
             edges = [layout.place]
             rest = _after(layout.place, records, layout)
@@ -69,6 +71,7 @@ class Csv(Source[dict[str, str]]):
         ]
 
     def verify(self, plan: Plan) -> None:
+        self._last_hashed = None
         with self._open(expected=plan) as records:
             layout = self._layout(records)
         if plan.identity[1:] != (layout.delimiter, layout.place[0]):
@@ -82,7 +85,7 @@ class Csv(Source[dict[str, str]]):
         place = after or before
         if place[0] == last_line:
             return
-        with self._open() as records:
+        with self._open(expected=plan) as records:
             layout = self._layout(records)
             positions = layout.positions(self.columns).items()
             width = layout.width
@@ -101,12 +104,18 @@ class Csv(Source[dict[str, str]]):
     def _open(self, expected: Plan | None = None) -> Iterator[Records]:
         with open_content(self.file, self.encoding) as content:
             # First of all, so that a file swapped for an unreadable one counts as changed.
-            if expected and not _has_fingerprint(expected, content.fingerprint()):
+            if expected and not _has_fingerprint(expected, self._fingerprint(content)):
                 raise _changed(content.name)
             try:
                 yield Records(content, self.encoding)
             except (csv.Error, UnicodeError) as error:
                 raise InvalidSourceError(f"{content.name} can't be read: {error}") from None
+
+    def _fingerprint(self, content: Content) -> str:
+        # The walk opens the file anew, and hashes it only if it was touched since it was checked.
+        if self._last_hashed is None or self._last_hashed[0] != content.stamp:
+            self._last_hashed = (content.stamp, content.fingerprint())
+        return self._last_hashed[1]
 
     def _layout(self, records: Records) -> Layout:
         return find_layout(records, self.columns, self.delimiter)

@@ -92,7 +92,7 @@ class Layout(NamedTuple):
 
 def fold(name: str) -> str:
     """Reduce a column's name to what counts when it is looked for."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split()).strip('"')
 
 
 def find_layout(records: Records, columns: Sequence[str] | None, delimiter: str | None) -> Layout:
@@ -106,7 +106,15 @@ def find_layout(records: Records, columns: Sequence[str] | None, delimiter: str 
         layouts = _headers_naming(columns, records, start, delimiters)
     else:
         layouts = _first_records(records, start, delimiters)
-    return layouts[0] if len(layouts) == 1 else _choose(layouts, records, columns)
+    if not layouts:
+        next(records.read(start, delimiters[0]), None)  # Names the fault, if there is one.
+        raise csv.Error("it is empty, without even a header.")
+    layout = _choose(layouts, records, columns)
+    first, *others = layout.header
+    if others and not first.startswith(" ") and all(field.startswith(" ") for field in others):
+        # Typed as "id, name": the space belongs to the delimiter.
+        return next(_candidates(records, layout.place, f"{layout.delimiter} "), layout)
+    return layout
 
 
 def _candidates(records: Records, start: Place, delimiter: str) -> Iterator[Layout]:
@@ -118,12 +126,9 @@ def _candidates(records: Records, start: Place, delimiter: str) -> Iterator[Layo
 
 
 def _first_records(records: Records, start: Place, delimiters: str) -> list[Layout]:
-    layouts = [
-        next(_candidates(records, start, each), Layout(each, start, [])) for each in delimiters
-    ]
+    firsts = (next(_candidates(records, start, each), None) for each in delimiters)
     # Under another delimiter than its own, an empty row such as ";;" looks like a header.
-    named = [layout for layout in layouts if "".join(layout.header).strip(DELIMITERS + '" ')]
-    return named or [min(layouts, key=lambda layout: layout.width)]
+    return [first for first in firsts if first and "".join(first.header).strip(DELIMITERS + '" ')]
 
 
 def _headers_naming(
@@ -140,11 +145,8 @@ def _headers_naming(
                 break
             if (found, layout.width) > most_found:
                 nearest, most_found = layout, (found, layout.width)
-    if layouts:
+    if layouts or nearest is None:
         return layouts
-    if nearest is None:
-        next(records.read(start, delimiters[0]), None)  # Raises if the file is malformed.
-        raise csv.Error(f"it is empty, so it has no header with the columns {list(columns)}.")
     present = set(map(fold, nearest.header))
     missing = [name for folded, name in wanted.items() if folded not in present]
     raise csv.Error(
@@ -156,6 +158,8 @@ def _headers_naming(
 
 def _choose(layouts: list[Layout], records: Records, columns: Sequence[str] | None) -> Layout:
     """Pick the delimiter under which the first records fit their header best."""
+    if len(layouts) == 1:
+        return layouts[0]
     samples = [(layout, _sample_sizes(layout, records)) for layout in layouts]
     fits = [(_fit(layout, sizes), layout) for layout, sizes in samples if len(layout.header) > 1]
     if fits:

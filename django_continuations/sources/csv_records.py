@@ -46,7 +46,10 @@ class Records:
         self.top: Place = (1, len(mark) if head.startswith(mark) else 0)
 
     def read(self, start: Place, delimiter: str, *, strict: bool = True) -> Iterator[Record]:
-        """Yield the records from ``start`` on, leaving out those that hold no text."""
+        """Yield the records from ``start`` on, leaving out those that hold no text.
+
+        A ``delimiter`` such as ``", "`` takes in the spaces that follow it.
+        """
         first_line, offset = place = start
         codec = self._codec
         room = MAX_RECORD_CHARACTERS
@@ -69,7 +72,12 @@ class Records:
                     f"a place in {self._encoding} text can't be found again. Save it as UTF-8."
                 )
 
-        reader = csv.reader(measured_lines(), delimiter=delimiter, strict=strict)
+        reader = csv.reader(
+            measured_lines(),
+            delimiter=delimiter[0],
+            skipinitialspace=len(delimiter) > 1,
+            strict=strict,
+        )
         try:
             for fields in reader:
                 if (fields and fields[0].strip()) or "".join(fields).strip():

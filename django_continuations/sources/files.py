@@ -3,10 +3,12 @@
 import copy
 import io
 import os
+import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from hashlib import sha256
+from tempfile import TemporaryFile
 from typing import IO, Any, TypeAlias
 
 from django.core.files import File
@@ -16,6 +18,9 @@ from django.db.models.fields.files import FieldFile
 from django_continuations.exceptions import InvalidSourceError, SourceChangedError
 
 PathOrFile: TypeAlias = "str | os.PathLike[str] | File[Any] | IO[Any]"
+
+# Changes when a file on disk is written to or replaced. Other files have none.
+Stamp = tuple[int, int, int] | None
 
 BLOCK_BYTES = 64 * 1024
 
@@ -29,7 +34,7 @@ class Content(io.RawIOBase):
         self._position = 0
         self._digest = sha256()
         self._hashed = 0
-        self._opened_as = self._stamp()
+        self.stamp = self._current_stamp()
 
     def readable(self) -> bool:
         return True
@@ -47,7 +52,7 @@ class Content(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._file.seek(self._position)
         data = self._file.read(len(buffer))
-        if self._stamp() != self._opened_as:
+        if self._current_stamp() != self.stamp:
             raise SourceChangedError(f"{self.name} was written to while the loop was reading it.")
         if self._position <= self._hashed < self._position + len(data):
             self._digest.update(data[self._hashed - self._position :])
@@ -63,12 +68,12 @@ class Content(io.RawIOBase):
             pass
         return self._digest.hexdigest()
 
-    def _stamp(self) -> tuple[int, int] | None:
+    def _current_stamp(self) -> Stamp:
         try:
             status = os.fstat(self._file.fileno())
         except (AttributeError, OSError):
             return None
-        return status.st_size, status.st_mtime_ns
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 @contextmanager
@@ -84,7 +89,7 @@ def open_content(file: PathOrFile, encoding: str) -> Iterator[Content]:
         yield Content(opened, name or "The file")
 
 
-def _open(file: Any, encoding: str) -> Any:
+def _open(file: Any, encoding: str) -> AbstractContextManager[Any]:
     """Return a context manager for a binary handle, which leaves ``file`` as it was found."""
     if isinstance(file, str | os.PathLike):
         # Opening a pipe would wait for a writer, and a device may never end.
@@ -93,7 +98,7 @@ def _open(file: Any, encoding: str) -> Any:
         return open(file, "rb", buffering=0)
     if isinstance(file, FieldFile):
         if file.name and file._committed:  # type: ignore[attr-defined]
-            return file.storage.open(file.name, "rb")
+            return _seekable(file.storage.open(file.name, "rb"))
         file = file.file
     if file.closed:
         if isinstance(file, UploadedFile):
@@ -112,7 +117,21 @@ def _open(file: Any, encoding: str) -> Any:
 
 
 @contextmanager
+def _seekable(download: "File[Any]") -> Iterator[Any]:
+    with download:
+        if download.seekable():
+            yield download
+            return
+        with TemporaryFile() as spool:
+            shutil.copyfileobj(download, spool)
+            spool.flush()
+            yield spool
+
+
+@contextmanager
 def _borrow(file: Any) -> Iterator[Any]:
+    if file.writable():
+        file.flush()  # Or its buffer would reach the disk later, and look like a change.
     position = file.tell()
     try:
         yield file

@@ -84,6 +84,10 @@ class Codec:
             text = _to_json(self._tagged(value))
         except RecursionError:
             raise _too_deep() from None
+        except InvalidValueError:
+            raise
+        except ValueError as error:  # Python limits the digits of an integer written as text.
+            raise InvalidValueError(f"A value can't be stored: {error}") from error
         # A lone surrogate, which no database takes, becomes its JSON escape.
         data = text.encode(errors="backslashreplace")
         if limited and len(data) > MAX_BYTES:
@@ -148,12 +152,20 @@ def copy(value: Any) -> Any:
 def check(value: Any) -> None:
     """Refuse a value of the wrong kind or size, at next to no cost for a small scalar."""
     kind = type(value)
-    if kind not in SCALARS or ((kind is str or kind is bytes) and len(value) > MAX_BYTES // 8):
+    if kind is int:
+        small = value.bit_length() < 2000
+    elif kind is str or kind is bytes:
+        small = len(value) <= MAX_BYTES // 8
+    else:
+        small = kind in SCALARS
+    if not small:
         values.dumps(value)
 
 
 def _too_deep() -> InvalidValueError:
-    return InvalidValueError("A value that contains itself, or is nested this deep, can't be stored.")
+    return InvalidValueError(
+        "A value that contains itself, or is nested this deep, can't be stored."
+    )
 
 
 def _unstorable(value: Any) -> InvalidValueError:
