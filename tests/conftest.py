@@ -34,9 +34,9 @@ def project(pytestconfig):
 
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(project):
-    """pytest-django asks for this just before it creates the test databases."""
-    if project.database_server:
-        project.database_server.start()
+    """pytest-django asks for this just before it creates the tables."""
+    # Both, whichever the tests use: a worker's system checks may connect to every alias.
+    project.create_databases()
 
 
 @pytest.fixture
