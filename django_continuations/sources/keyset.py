@@ -1,6 +1,6 @@
 """SQL for "the rows between these two keys", in forms that an index can seek to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ from django.db.models.sql.where import AND, OR, WhereNode
 
 # One value for each term of an ordering.
 Values = tuple[Any, ...]
-Condition: TypeAlias = "Comparison | WhereNode"
+Condition: TypeAlias = "Comparison | Stored | WhereNode"
 
 
 class Stored(Func):
@@ -31,7 +31,7 @@ class Stored(Func):
         return [lambda value, *_: bytes(value) if type(value) is memoryview else value]
 
 
-class Comparison(Lookup):  # type: ignore[type-arg]
+class Comparison(Lookup):
     """Compares an expression with stored values. ``rhs`` is a piece of SQL, then its parameters."""
 
     prepare_rhs = False
@@ -58,6 +58,11 @@ class Term:
     field: "Field[Any, Any] | None" = None
     """Set if keys hold this field's Python value, and not the stored one."""
 
+    @property
+    def moves_nulls(self) -> bool:
+        """Whether NULLs go to the other end than the database would put them."""
+        return self.nulls_last == (self.descending == self.connection.features.nulls_order_largest)
+
     def reversed(self) -> "Term":
         return replace(self, descending=not self.descending, nulls_last=not self.nulls_last)
 
@@ -65,8 +70,7 @@ class Term:
         return self.expression if self.field else Stored(self.expression)
 
     def order_by(self) -> OrderBy:
-        usual = self.descending != self.connection.features.nulls_order_largest
-        if not self.nullable or self.nulls_last == usual:
+        if not self.nullable or not self.moves_nulls:
             return OrderBy(self.expression, self.descending)
         if self.nulls_last:
             return OrderBy(self.expression, self.descending, nulls_last=True)
@@ -75,7 +79,7 @@ class Term:
     def compare(self, operator: str, value: Any) -> Condition:
         return Comparison(self.expression, (f"{operator} %s", self._parameter(value)))
 
-    def among(self, values: Sequence[Any]) -> Condition:
+    def among(self, values: Collection[Any]) -> Condition:
         marks = ", ".join(["%s"] * len(values))
         return Comparison(self.expression, (f"IN ({marks})", *map(self._parameter, values)))
 
@@ -88,14 +92,14 @@ class Term:
         """Match ``value`` and the values that follow it, NULL aside."""
         return self.compare("<=" if self.descending else ">=", value)
 
-    def beyond(self, value: Any) -> Iterator[tuple[Condition, bool]]:
-        """Match what follows ``value``, in order, and tell which part is the NULLs."""
+    def beyond(self, value: Any) -> Iterator[Condition]:
+        """Match what follows ``value``, in order."""
         if value is not None:
-            yield self.compare("<" if self.descending else ">", value), False
+            yield self.compare("<" if self.descending else ">", value)
             if self.nullable and self.nulls_last:
-                yield self.equal(None), True
+                yield self.equal(None)
         elif not self.nulls_last:
-            yield Comparison(self.expression, ("IS NOT NULL",)), False
+            yield Comparison(self.expression, ("IS NOT NULL",))
 
     def _parameter(self, value: Any) -> Any:
         if self.field is None or type(value) is int:
@@ -107,81 +111,86 @@ class Keyset:
     """A total order. Its stretches run from just after ``low`` up to and including ``high``."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
-        self.terms = terms
+        self._terms = terms
         self._backwards = [term.reversed() for term in terms]
+        # MariaDB and MySQL seek through an OR, and would scan from the start of an equal prefix.
+        self._prefers_or = terms[0].connection.vendor == "mysql"
 
     def order_by(self, *, backwards: bool = False) -> list[OrderBy]:
-        return [term.order_by() for term in (self._backwards if backwards else self.terms)]
+        return [term.order_by() for term in (self._backwards if backwards else self._terms)]
 
     def between(self, low: Values | None, high: Values) -> list[Condition]:
         """Match a whole stretch."""
-        shared = _shared(low, high)
         conditions = self._until(low, high)
         if low is not None:
-            runs = _runs(self.terms, low, shared)
-            conditions.append(WhereNode([WhereNode(run, AND) for run, _, _ in runs], OR))
+            shared = self._shared(low, high)
+            conditions.append(self._any(_runs(self._terms, low, shared), low))
             if self._is_bracketed(low, high):
-                conditions.append(self.terms[shared].reaching(low[shared]))
+                conditions.append(self._terms[shared].reaching(low[shared]))
         return conditions
 
-    def seeks(
-        self, low: Values | None, high: Values
-    ) -> Iterator[tuple[list[Condition], list[OrderBy]]]:
-        """Cut a stretch into consecutive index ranges, each with its ordering.
+    def seeks(self, low: Values | None, high: Values) -> Iterator[list[Condition]]:
+        """Cut a stretch into consecutive index ranges.
 
         After ``(a, b)`` come the rows ``A = a AND B > b`` and then the rows ``A > a``. Joined by
         OR, they would have SQLite and PostgreSQL read every row that ties on ``A`` for each page.
         """
-        until = self._until(low, high)
-        if low is None:
-            yield until, self.order_by()
+        if low is None or self._prefers_or:
+            yield self.between(low, high)
             return
-        for run, index, nulls in _runs(self.terms, low, _shared(low, high)):
-            terms = self.terms
-            if terms[0].connection.vendor == "mysql":
-                # It sorts by itself when told to order by a constant, or to move the NULLs.
-                varying = [] if nulls else [replace(terms[index], nullable=False)]
-                terms = [*varying, *terms[index + 1 :]]
-            yield [*run, *until], [term.order_by() for term in terms]
+        shared = self._shared(low, high)
+        until = self._until(low, high)
+        if len(high) > 1:
+            until[shared:] = map(unindexed, until[shared:])
+        for run in _runs(self._terms, low, shared):
+            yield [*run, *until]
 
     def _until(self, low: Values | None, high: Values) -> list[Condition]:
-        shared = _shared(low, high)
-        runs = _runs(self._backwards, high, shared, inclusive=True)
-        conditions = [self.terms[index].equal(high[index]) for index in range(shared)]
-        conditions.append(WhereNode([WhereNode(run, AND) for run, _, _ in runs], OR))
+        shared = self._shared(low, high)
+        conditions = [self._terms[index].equal(high[index]) for index in range(shared)]
+        conditions.append(self._any(_runs(self._backwards, high, shared, inclusive=True), high))
         if self._is_bracketed(low, high):
             conditions.append(self._backwards[shared].reaching(high[shared]))
         return conditions
 
+    def _any(self, runs: Iterator[list[Any]], key: Values) -> Condition:
+        branches = [WhereNode(run, AND) for run in runs]
+        if self._prefers_or and key[0] is None:
+            # A branch that matches nothing stops IS NULL from being taken for an equal prefix.
+            never: list[Any] = [self._terms[-1].compare(sign, key[-1]) for sign in "<>"]
+            branches.append(WhereNode(never, AND))
+        return WhereNode(list(branches), OR)
+
+    def _shared(self, low: Values | None, high: Values) -> int:
+        """Count the leading terms, short of the last, that keep one value through a stretch."""
+        if low is None or self._prefers_or:
+            return 0
+        last = len(high) - 1
+        return next((index for index in range(last) if low[index] != high[index]), last)
+
     def _is_bracketed(self, low: Values | None, high: Values) -> bool:
         """Whether a plain bound on the first term that varies holds, and would narrow a scan."""
-        index = _shared(low, high)
+        index = self._shared(low, high)
         if index == len(high) - 1:
             return False
         if low is None:
-            return not self.terms[index].nullable
+            return not self._terms[index].nullable
         return low[index] is not None and high[index] is not None
 
 
-def _shared(low: Values | None, high: Values) -> int:
-    """Count the leading terms, short of the last, that have one value all through a stretch."""
-    if low is None:
-        return 0
-    return next((index for index in range(len(high)) if low[index] != high[index]), len(high) - 1)
+def unindexed(condition: Condition) -> Condition:
+    """Hide a distant bound from SQLite, which takes any range with two ends for a narrow one."""
+    return Stored(condition)
 
 
 def _runs(
     terms: Sequence[Term], key: Values, first: int, *, inclusive: bool = False
-) -> Iterator[tuple[list[Any], int, bool]]:
-    """Match what follows ``key`` by the terms from ``first`` on, in order.
-
-    Each run comes with the index of the term that sets it apart, and whether that term is NULL.
-    """
+) -> Iterator[list[Condition]]:
+    """Match what follows ``key`` by the terms from ``first`` on, one run of rows after another."""
     for index in reversed(range(first, len(terms))):
         tied = [terms[earlier].equal(key[earlier]) for earlier in range(first, index)]
         if inclusive and index == len(terms) - 1:
             # The last term is part of the primary key, so it is never NULL.
-            yield [*tied, terms[index].reaching(key[index])], index, False
+            yield [*tied, terms[index].reaching(key[index])]
         else:
-            for condition, nulls in terms[index].beyond(key[index]):
-                yield [*tied, condition], index, nulls
+            yield from ([*tied, condition] for condition in terms[index].beyond(key[index]))

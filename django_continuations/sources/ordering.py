@@ -58,7 +58,7 @@ class Ordering:
         parents = " and ".join(sorted(set(self._parents(self._query.where))))
         order = ", ".join(
             f"{'-' * term.descending}{term.name}"
-            + (f" (nulls {'last' if term.nulls_last else 'first'})" if term.nullable else "")
+            + (f" (nulls {'last' if term.nulls_last else 'first'})" if term.moves_nulls else "")
             for term in self.terms
         )
         return f"{self._query.get_meta().label}{parents and f' with {parents}'} ordered by {order}"
@@ -98,7 +98,7 @@ class Ordering:
         if isinstance(expression, Col):
             return joins.path(self._query, expression)
         sql, params = self._compiler.compile(expression)
-        return sql % tuple(map(str, params))
+        return str(sql % tuple(map(str, params)))
 
     def _is_nullable(self, expression: Any) -> bool:
         if not isinstance(expression, Col):

@@ -11,7 +11,7 @@ from django.db.models.sql.where import AND, WhereNode
 from django_continuations.exceptions import SourceChangedError
 from django_continuations.sources import joins, refusals
 from django_continuations.sources.base import Item, Key, Plan, Source
-from django_continuations.sources.keyset import Condition, Keyset, Values
+from django_continuations.sources.keyset import Condition, Keyset, Values, unindexed
 from django_continuations.sources.ordering import Ordering
 from django_continuations.sources.rows import Reader
 from django_continuations.steps.codec import SCALARS
@@ -119,6 +119,8 @@ class QuerySetSource(Source[Item]):
         self, plan: Plan, after: Key | None, size: int
     ) -> Iterator[tuple[Key, int, QuerySet[Any, Item]]]:
         """Yield lazy QuerySets of up to ``size`` rows, each after its last key and its length."""
+        # update() refuses a QuerySet that is ordered by an aggregate.
+        rows = self._queryset.order_by() if self._queryset.query.group_by else self._queryset
         rest = self._resume(plan, after)
         while rest:
             if self._ordering.is_mutable:
@@ -128,7 +130,7 @@ class QuerySetSource(Source[Item]):
                 last, found = self._stride(rest, size)
                 keys = [last] if found else []
             if keys:
-                yield keys[-1], found, self._within(self._queryset, rest._replace(last=keys[-1]))
+                yield keys[-1], found, self._within(rows, rest._replace(last=keys[-1]))
             rest = self._advance(rest, keys)
 
     # Moving along
@@ -167,9 +169,10 @@ class QuerySetSource(Source[Item]):
     # Queries
 
     def _fetch(self, queryset: Rows, stretch: Stretch, size: int) -> list[Any]:
+        ordered = _ordered(queryset, self._keyset.order_by())
         found: list[Any] = []
-        for conditions, order in self._keyset.seeks(*self._ends(stretch)):
-            run = _ordered(_where(queryset, [*conditions, *self._under(stretch)]), order)
+        for conditions in self._keyset.seeks(*self._ends(stretch)):
+            run = _where(ordered, [*conditions, *self._under(stretch)])
             found += run[: size - len(found)]
             if len(found) == size:
                 break
@@ -181,7 +184,9 @@ class QuerySetSource(Source[Item]):
         )
 
     def _under(self, stretch: Stretch) -> list[Condition]:
-        return [self._terms[index].compare("<=", value) for index, value in stretch.ceilings]
+        return [
+            unindexed(self._terms[index].compare("<=", value)) for index, value in stretch.ceilings
+        ]
 
     def _ceilings(self, last: Key) -> Iterator[tuple[int, Any]]:
         for index in self._ordering.primary:
@@ -228,7 +233,7 @@ class QuerySetSource(Source[Item]):
         """Return those of ``keys`` whose rows now have another key."""
         places = self._ordering.primary
         primary = itemgetter(*places)
-        among = [self._terms[index].among([key[index] for key in keys]) for index in places]
+        among = [self._terms[index].among({key[index] for key in keys}) for index in places]
         now = {primary(key): key for key in _where(queryset, among)}
         # As text, NaN equals itself.
         return [

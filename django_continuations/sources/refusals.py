@@ -33,7 +33,8 @@ def check_rows(queryset: QuerySet[Any, Any]) -> None:
         _refuse(query, "uses select_for_update()", "Lock each row inside step.atomic() instead.")
     if query.extra_order_by:
         _refuse(query, "is ordered by extra()", "Use annotate() and order_by().")
-    if any(each.contains_over_clause for each in (query.where, *query.annotations.values())):
+    computed: list[Any] = [query.where, *query.annotations.values()]
+    if any(each.contains_over_clause for each in computed):
         _refuse(query, "uses a window function, which would see one page", "Use a Subquery.")
     if isinstance(query.group_by, tuple) and not _holds_key(query, query.group_by):
         _refuse(query, "groups rows", f"{by_list}, or annotate the model that it groups by.")
@@ -84,7 +85,9 @@ def _check_single(query: Query, expression: Any, verb: str) -> None:
 def _holds_key(query: Query, expressions: tuple[Any, ...]) -> bool:
     held = set()
     for expression in expressions:
-        source = expression.source if isinstance(expression, Ref) else expression
+        source: Any = (
+            expression.get_source_expressions()[0] if isinstance(expression, Ref) else expression
+        )
         for column in source.get_cols() if hasattr(source, "get_cols") else [source]:
             if isinstance(column, Col) and not joins.relations(query, column.alias):
                 held.add(column.target)

@@ -30,7 +30,7 @@ class Reader:
             keyed.query.add_annotation(term.selected(), name)
         self.keys = keyed.prefetch_related(None).values_list(*self.names, flat=len(terms) == 1)
 
-        self.has_instances = queryset._fields is None
+        self.has_instances = queryset._fields is None  # type: ignore[attr-defined]
         self._primary_key = None
         if self.has_instances and len(terms) == 1 and terms[0].field:
             self._primary_key = attrgetter(queryset.model._meta.pk.attname)
@@ -44,7 +44,7 @@ class Reader:
         if self._primary_key:
             return list(map(self._primary_key, rows)), rows
         if self.has_instances or issubclass(self._shape, ValuesIterable):
-            mappings = list(map(vars, rows)) if self.has_instances else rows
+            mappings: list[Any] = list(map(vars, rows)) if self.has_instances else rows
             keys = list(map(itemgetter(*self.names), mappings))
             for name in self.names:
                 for mapping in mappings:
