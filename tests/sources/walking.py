@@ -1,0 +1,53 @@
+"""Drives a QuerySetSource as a loop does: whatever outlives a stop goes through the codec."""
+
+from itertools import islice
+
+from django_continuations.sources.base import Plan
+from django_continuations.sources.queryset import QuerySetSource
+from django_continuations.steps.codec import values
+
+
+def stored(value):
+    back = values.loads(values.dumps(value))
+    assert back == value
+    return back
+
+
+def begin(queryset):
+    return Plan(*stored(tuple(QuerySetSource(queryset).plan(count=True))))
+
+
+def walk(queryset, *, page_size=2, stop_every=None, plan=None):
+    """Yield each row, resuming with a new source after every `stop_every` of them."""
+    plan, after = Plan(*stored(tuple(plan or begin(queryset)))), None
+    for _ in range(1000):
+        source = QuerySetSource(queryset, page_size=page_size)
+        source.verify(plan)
+        count = 0
+        for key, row in islice(source.items(plan, after), stop_every):
+            yield row
+            after, count = stored(key), count + 1
+        if count != stop_every:
+            return
+    raise AssertionError("The loop doesn't end.")
+
+
+def assert_walks(queryset, expected):
+    """Check that every way of walking `queryset` gives the rows of `expected`, in order."""
+    expected = list(expected)
+    assert expected
+    assert list(walk(queryset)) == expected
+    assert list(walk(queryset, stop_every=1)) == expected
+
+    source, plan = QuerySetSource(queryset), begin(queryset)
+    assert plan.total == len(expected)
+    assert [row for *_, rows in source.batches(plan, None, 3) for row in rows] == expected
+    assert [row for share in source.split(3) for row in walk(queryset, plan=share)] == expected
+    ranges = list(source.ranges(plan, None, 3))
+    assert sum(count for _, count, _ in ranges) == len(expected)
+    start = 0
+    for _, count, rows in ranges:
+        wanted = expected[start : start + count]
+        assert all(row in wanted for row in rows)
+        assert all(row in rows for row in wanted)
+        start += count
