@@ -60,3 +60,11 @@ class Interrupt(BaseException):
         super().__init__(reason)
         self.reason = reason
         self.wait = wait
+
+
+def describe(error: BaseException) -> str:
+    """Return an exception's message, even if its ``__str__`` is broken."""
+    try:
+        return str(error)
+    except Exception:
+        return f"<unprintable {type(error).__name__}>"

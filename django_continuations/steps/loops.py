@@ -1,0 +1,118 @@
+"""The positions of a step's loops, which may nest and may follow one another.
+
+A loop is known by its number among the loops of the step, or of the item, that contains it.
+Only the latest loop of each keeps a position: those before it are finished.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from django_continuations.exceptions import InvalidStepError
+from django_continuations.sources.base import Key, Plan, Source
+
+
+@dataclass(slots=True, eq=False)
+class Loop:
+    number: int
+    plan: Plan
+    after: Key | None = None
+    done: int = 0
+    # By the key of the item that contains it, so that no other item takes its position.
+    inner: dict[Key, "Loop"] = field(default_factory=dict)
+
+    # The rest describes the item in hand, and isn't saved.
+    label: Callable[[Key], Any] = lambda key: key
+    method: str = ""
+    key: Key | None = None
+    size: int = 1
+    loops_reached: int = 0
+    committed: bool = False
+
+    @classmethod
+    def load(cls, saved: dict[str, Any]) -> Self:
+        inner = {key: cls.load(loop) for key, loop in saved.get("inner", ())}
+        return cls(saved["loop"], Plan(*saved["plan"]), saved["after"], saved["done"], dict(inner))
+
+    def dump(self, passing: "Loop | None" = None) -> dict[str, Any]:
+        """Return the position, as it will be once ``passing`` has finished its item."""
+        after, done = self.reach(passing)
+        saved = {"loop": self.number, "plan": list(self.plan), "after": after, "done": done}
+        if self.inner:
+            saved["inner"] = [
+                [key, loop.dump(passing)]
+                for key, loop in self.inner.items()
+                if not (self is passing and key == self.key)
+            ]
+        return saved
+
+    def reach(self, passing: "Loop | None") -> tuple[Key | None, int]:
+        return (self.key, self.done + self.size) if self is passing else (self.after, self.done)
+
+    def pass_item(self) -> None:
+        self.after = self.key
+        self.done += self.size
+        if self.inner:
+            self.inner.pop(self.key, None)
+
+    def refuse_unreached(self) -> None:
+        """Raise if loops were passed over as finished, but the saved one never came."""
+        saved = self.inner.get(self.key)
+        if saved and 0 < self.loops_reached <= saved.number:
+            raise InvalidStepError(
+                f"The saved position is in loop {saved.number + 1}, but this execution reached "
+                f"only {self.loops_reached}. Reach the same loops in the same order each time, "
+                "or give each loop a step of its own."
+            )
+
+
+class Loops:
+    def __init__(self, saved: dict[str, Any] | None) -> None:
+        # The step itself is the one item of a loop at the root.
+        self.root = Loop(0, Plan(None, None, None))
+        if saved:
+            self.root.inner[None] = Loop.load(saved)
+        self.open: list[Loop] = []
+
+    @property
+    def outermost(self) -> Loop | None:
+        return self.root.inner.get(None)
+
+    def enter(self, source: Source[Any], plan: Callable[[int], Plan]) -> Loop | None:
+        """Begin or resume the next loop. Return None if an earlier execution got past it."""
+        parent = self.open[-1] if self.open else self.root
+        if parent.committed:
+            raise InvalidStepError(
+                "A loop can't follow step.atomic() for the same item, because that commit "
+                "finished the item. Put the inner loop first."
+            )
+        number = parent.loops_reached
+        parent.loops_reached += 1
+        loop = parent.inner.get(parent.key)
+        if loop and number < loop.number:
+            return None
+        if loop and number == loop.number:
+            source.verify(loop.plan)
+        else:
+            loop = parent.inner[parent.key] = Loop(number, plan(number))
+        loop.label = source.label
+        self.open.append(loop)
+        return loop
+
+    def leave(self, loop: Loop) -> None:
+        if loop in self.open:
+            del self.open[self.open.index(loop) :]
+
+    def return_to(self, loop: Loop) -> None:
+        """Drop inner loops that were broken off, but are still referred to."""
+        if loop not in self.open:
+            raise InvalidStepError(
+                "Two of a step's loops were advanced side by side. Nest them, or run one after "
+                "the other."
+            )
+        del self.open[self.open.index(loop) + 1 :]
+
+    def item_in_hand(self) -> Any:
+        """Return the key or line of the current item, or a list of them in nested loops."""
+        labels = [loop.label(loop.key) for loop in self.open if loop.key is not None]
+        return labels[0] if len(labels) == 1 else labels or None

@@ -1,0 +1,210 @@
+"""The object that a step's code is given."""
+
+import math
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+
+from django.db.models import Model, QuerySet
+
+from django_continuations.exceptions import (
+    ContinuationError,
+    Interrupt,
+    InvalidSourceError,
+    InvalidStepError,
+    InvalidValueError,
+    SkipLimitError,
+    UnadvanceableCursorError,
+    describe,
+)
+from django_continuations.options import Duration, seconds
+from django_continuations.sources.base import Source
+from django_continuations.sources.queryset import QuerySetSource
+from django_continuations.sources.sequence import SequenceSource
+from django_continuations.steps import codec
+from django_continuations.steps.keys import Keys
+from django_continuations.steps.position import TRANSIENT_ERRORS, Reason, Skip
+from django_continuations.steps.tracker import UNCHANGED, Tracker
+from django_continuations.steps.walk import Walk
+
+Item = TypeVar("Item")
+Row = TypeVar("Row", bound=Model)
+
+MAX_COUNT = 2**63 - 1
+MAX_WAIT_SECONDS = 100 * 365 * 86400
+
+
+class Step:
+    def __init__(self, tracker: Tracker, *, resumed: bool) -> None:
+        self._tracker = tracker
+        self._connections = tracker.connections
+        self._keys = Keys(tracker)
+        self._lent: tuple[Any, Any] = (None, None)
+        share = tracker.continuation.share
+        self.name = tracker.name
+        self.resumed = resumed
+        self.partition = share.number if share else 0
+        self.partitions = share.of if share else 1
+
+    def __repr__(self) -> str:
+        return f"<Step {self.name!r}>"
+
+    @property
+    def cursor(self) -> Any:
+        cursor = self._tracker.shown_cursor()
+        # The step gets a copy, which it may change in place and pass to set().
+        if cursor is not self._lent[0]:
+            self._lent = cursor, codec.copy(cursor)
+        return self._lent[1]
+
+    @property
+    def advanced(self) -> bool:
+        """Whether the cursor has moved in this execution."""
+        return self._tracker.advanced
+
+    @property
+    def idempotency_key(self) -> str:
+        """Text that names this item to an outside API, the same in every execution."""
+        caller = sys._getframe(1)
+        return self._keys.read((caller.f_code, caller.f_lasti))
+
+    def set(self, value: Any) -> None:
+        """Move the cursor, then checkpoint."""
+        self._tracker.check()
+        self._tracker.checkpoint(self._tracker.own_cursor(value))
+
+    def advance(self, from_: int | None = None) -> None:
+        """Move the cursor to one past itself, or past ``from_``, then checkpoint."""
+        # The guard's first test is repeated here, since a call would cost as much as the rest.
+        for connection in self._connections:
+            if not connection.autocommit and connection.connection is not None:
+                self._tracker.check()
+        tracker = self._tracker
+        if from_ is None and not tracker.careful:
+            tracker.cursor += 1
+            return
+        cursor = tracker.cursor if from_ is None else from_
+        if tracker.loops.outermost:
+            raise tracker.mixed_cursors()
+        if not isinstance(cursor, int) or isinstance(cursor, bool):
+            raise UnadvanceableCursorError(
+                f"Step {self.name!r} can't advance from a {type(cursor).__name__}, only from an "
+                "integer. Give the step start=0, or use step.set()."
+            )
+        self.set(cursor + 1)
+
+    def checkpoint(self) -> None:
+        """Save or stop if it is time to, with the cursor where it is."""
+        self._tracker.check()
+        if self._tracker.loops.open:
+            self._tracker.checkpoint_in_item()
+        else:
+            self._tracker.checkpoint()
+
+    def atomic(self, cursor: Any = UNCHANGED) -> AbstractContextManager[None]:
+        """Commit the block's work together with ``cursor``, or in a loop with its item."""
+        return self._tracker.atomic(cursor)
+
+    def wait(self, duration: Duration) -> NoReturn:
+        """Give up the worker, and enter the step again from its cursor after that long."""
+        tracker = self._tracker
+        tracker.check("step.wait()")
+        wait = seconds(duration)
+        if math.isnan(wait) or wait > MAX_WAIT_SECONDS:
+            raise InvalidValueError(f"step.wait() takes at most 100 years, not {duration!r}.")
+        if not tracker.loops.open:
+            tracker.take_snapshot()
+        raise tracker.continuation.halt_with(Interrupt(Reason.WAITING, max(wait, 0.0)))
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        """Report how far a step with a cursor of its own has got."""
+        self._tracker.reported = _count("done", done), _total(total)
+
+    def iterate(
+        self,
+        source: "Source[Item] | QuerySet[Any, Item] | Sequence[Item]",
+        *,
+        total: int | None = None,
+    ) -> Iterable[Item]:
+        """Yield each item, with a checkpoint when the loop asks for the next one."""
+        walked = _source(source)
+        return Walk(self._tracker, "iterate", walked, walked.items, _total(total))
+
+    def batches(
+        self,
+        source: "Source[Item] | QuerySet[Any, Item] | Sequence[Item]",
+        size: int = 1000,
+        *,
+        total: int | None = None,
+    ) -> Iterable[list[Item]]:
+        """Yield lists of up to ``size`` items."""
+        walked = _source(source)
+        read = partial(walked.batches, size=_count("size", size, least=1))
+        return Walk(self._tracker, "batches", walked, read, _total(total))
+
+    def querysets(
+        self, queryset: "QuerySet[Row]", size: int = 10_000, *, total: int | None = None
+    ) -> "Iterable[QuerySet[Row]]":
+        """Yield lazy key ranges of up to ``size`` rows, for ``update()`` and ``delete()``."""
+        walked = _source(queryset)
+        if not isinstance(walked, QuerySetSource):
+            raise InvalidSourceError("step.querysets() takes a QuerySet. Use step.batches().")
+        read = partial(walked.ranges, size=_count("size", size, least=1))
+        return Walk(self._tracker, "querysets", walked, read, _total(total))
+
+    @contextmanager
+    def skipping(self, *errors: type[Exception], limit: int | None = 100) -> Iterator[None]:
+        """Record the item as skipped, and go on, if the block raises one of ``errors``."""
+        tracker = self._tracker
+        if not errors:
+            raise InvalidStepError("step.skipping() needs the exception classes to skip.")
+        # Inside a transaction, it would commit half of a bad item's work.
+        tracker.check("step.skipping()")
+        was_outside = tracker.skipping_outside_loops
+        tracker.skipping_outside_loops = not tracker.loops.open
+        try:
+            yield
+        except (ContinuationError, *TRANSIENT_ERRORS):
+            raise
+        except errors as error:
+            if tracker.continuation.halt or not isinstance(error, Exception):
+                raise
+            self._skip(error, limit)
+        finally:
+            tracker.skipping_outside_loops = was_outside
+
+    def _skip(self, error: Exception, limit: int | None) -> None:
+        tracker, loops = self._tracker, self._tracker.loops
+        count = tracker.skip_count + len(tracker.skips_in_hand)
+        if (
+            limit is not None
+            and count + tracker.continuation.journal.skips_of_other_shares() >= limit
+        ):
+            raise tracker.continuation.halt_with(
+                SkipLimitError(
+                    f"Step {self.name!r} has more than {limit} bad items, its limit. "
+                    f"The latest: {type(error).__name__}: {describe(error)}"
+                )
+            ) from error
+        key = loops.item_in_hand() if loops.open else tracker.cursor
+        message = describe(error) or type(error).__name__
+        tracker.skips_in_hand.append((len(loops.open), Skip(self.name, key, message)))
+        tracker.careful = True
+
+
+def _source(source: Any) -> Source[Any]:
+    if isinstance(source, Source):
+        return source
+    return QuerySetSource(source) if isinstance(source, QuerySet) else SequenceSource(source)
+
+
+def _total(total: int | None) -> int | None:
+    return None if total is None else _count("total", total)
+
+
+def _count(name: str, value: int, least: int = 0) -> int:
+    if not isinstance(value, int) or not least <= value <= MAX_COUNT:
+        raise InvalidValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)
