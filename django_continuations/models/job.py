@@ -1,0 +1,245 @@
+"""The job's row. It changes only through ``django_continuations.transitions``."""
+
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+from uuid import uuid4
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from django_continuations import registry
+from django_continuations.models.choices import Kind, Status, WaitingFor
+from django_continuations.models.database import WriterQuerySet, alias
+from django_continuations.models.fields import ArgumentsField, ValueField
+from django_continuations.models.history import BatchJobEvent, BatchJobExecution
+from django_continuations.models.progress import Progress
+from django_continuations.steps.position import Skip
+
+if TYPE_CHECKING:
+    from django_continuations.steps.continuation import Continuation
+
+
+class JobQuerySet(WriterQuerySet):
+    # A row can't load as its own class without its type.
+    def only(self, *fields: Any) -> Self:
+        return super().only(*fields, "type")
+
+    def defer(self, *fields: Any) -> Self:
+        return super().defer(*(field for field in fields if field != "type"))
+
+
+class JobManager(models.Manager[Any]):
+    def get_queryset(self) -> JobQuerySet:
+        jobs = JobQuerySet(self.model, using=self._db)
+        if hasattr(self.model, "job_type"):
+            return jobs.filter(type__in=registry.family(self.model))
+        return jobs
+
+
+class BatchJob(models.Model):
+    id = models.BigAutoField(primary_key=True)
+
+    # What was asked for.
+    type = models.CharField(_("type"), max_length=200)
+    arguments = ArgumentsField(_("arguments"), default=dict)
+    # Kept on the row so that masking outlives the job's class.
+    masked_names = ValueField(default=list)
+    queue_name = models.CharField(_("queue"), max_length=200)
+    started_by = models.TextField(_("started by"), blank=True)
+    created_at = models.DateTimeField(_("created at"), default=timezone.now)
+    once_key = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    # The root of its idempotency keys. A restart renews it.
+    run_key = models.UUIDField(default=uuid4)
+
+    # Where it stands.
+    status = models.CharField(_("status"), max_length=10, choices=Status, default=Status.ENQUEUED)
+    # When it last became failed, cancelled or succeeded.
+    finished_at = models.DateTimeField(_("finished at"), null=True)
+    resumptions = models.PositiveIntegerField(_("resumptions"), default=0)
+    # Errors, and lost executions, in a row without progress.
+    retry_count = models.PositiveIntegerField(default=0)
+    crash_count = models.PositiveIntegerField(default=0)
+
+    # Its saved position.
+    steps_done = models.PositiveIntegerField(default=0)
+    current_step = models.CharField(_("step"), max_length=200, null=True)  # noqa: DJ001
+    cursor = ValueField(_("cursor"), null=True)
+    loop_position = ValueField(null=True)
+    state = ValueField(_("state"), default=dict)
+    skip_count = models.PositiveBigIntegerField(default=0)
+    progress_step = models.CharField(max_length=200, blank=True)
+    progress_done = models.PositiveBigIntegerField(default=0)
+    progress_total = models.PositiveBigIntegerField(null=True)
+    progress_seconds = models.FloatField(default=0.0)
+
+    # While it is enqueued. The floats are readings of the database's clock.
+    waiting_for = models.CharField(_("waiting for"), max_length=10, choices=WaitingFor, blank=True)
+    run_after = models.DateTimeField(_("run after"), null=True)
+    wake_at = models.FloatField(null=True)
+    message_sent_at = models.FloatField(null=True)
+    message_key = models.CharField(max_length=32, blank=True)
+
+    # While it is running. Only the holder of the token may write.
+    execution_token = models.CharField(max_length=32, blank=True)
+    heartbeat_at = models.FloatField(null=True)
+    # The run of Redis on which the execution shows its presence.
+    presence_run = models.CharField(max_length=40, blank=True)
+    runs_inline = models.BooleanField(default=False)
+    has_advanced = models.BooleanField(default=False)
+    is_repeatable = models.BooleanField(default=True)
+    # "paused" or "cancelled", until the execution reaches a checkpoint.
+    requested_status = models.CharField(max_length=10, choices=Status, blank=True)
+    concurrency_slot = models.PositiveIntegerField(null=True)
+
+    # For a share of a partitioned step. Its parent keeps the plans.
+    parent_job = models.ForeignKey(
+        "self", models.CASCADE, related_name="share_jobs", null=True, verbose_name=_("parent")
+    )
+    share_step = models.CharField(max_length=200, blank=True)
+    share_index = models.PositiveIntegerField(default=0)
+    share_count = models.PositiveIntegerField(default=1)
+    share_plans = ValueField(default=dict)
+
+    objects: ClassVar[JobManager] = JobManager()
+
+    # Set on the instance that is performing.
+    _continuation: "Continuation | None" = None
+
+    class Meta:
+        verbose_name = _("job")
+        verbose_name_plural = _("jobs")
+        base_manager_name = "objects"
+        indexes = [
+            models.Index(fields=["status", "id"], name="continuations_job_status"),
+            models.Index(fields=["type", "id"], name="continuations_job_type"),
+            models.Index(fields=["wake_at"], name="continuations_job_wake"),
+            models.Index(fields=["queue_name", "message_sent_at"], name="continuations_job_sent"),
+            models.Index(fields=["waiting_for", "type", "id"], name="continuations_job_waiting"),
+        ]
+        constraints = [
+            models.UniqueConstraint(fields=["type", "once_key"], name="continuations_once"),
+            models.UniqueConstraint(fields=["type", "concurrency_slot"], name="continuations_slot"),
+            models.CheckConstraint(
+                condition=(Q(status="running") & ~Q(execution_token=""))
+                | (~Q(status="running") & Q(execution_token="")),
+                name="continuations_running_has_owner",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.type} #{self.pk}"
+
+    def save(self, **kwargs: Any) -> None:  # type: ignore[override]
+        if self._continuation or not (self._state.adding or kwargs.get("update_fields")):
+            raise TypeError(
+                f"{self} can't be saved: that could undo what an execution has stored. Use "
+                "self.state inside a step, and resume(), pause() or cancel() outside."
+            )
+        super().save(**{**kwargs, "using": kwargs.get("using") or alias()})
+
+    @classmethod
+    def from_db(
+        cls, db: str | None, field_names: Collection[str], values: Collection[Any], **kwargs: Any
+    ) -> Self:
+        stored = dict(zip(field_names, values, strict=False)).get("type")
+        own: Any = cls if stored is None else registry.find(stored) or cls._meta.concrete_model
+        job: Self = super(BatchJob, own).from_db(db, field_names, values, **kwargs)
+        return job
+
+    def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        # A router would place a job type by its own app, not by the table's.
+        return super().delete(using or alias(), keep_parents)
+
+    @property
+    def completed_steps(self) -> list[str]:
+        """The finished steps. They are read from the events, so a step adds one row's cost."""
+        if not self.steps_done:
+            return []
+        completions = BatchJobEvent.objects.filter(
+            job_id=self.parent_job_id or self.pk,
+            kind=Kind.STEP_COMPLETED,
+            step_index__lt=self.steps_done,
+        )
+        # After a restart, the later completion takes the place of the earlier one.
+        names = dict(completions.values_list("step_index", "step"))
+        return [names.get(index, self.share_step) for index in range(self.steps_done)]
+
+    @property
+    def latest_execution(self) -> BatchJobExecution | None:
+        return self.executions.last()
+
+    @property
+    def is_running(self) -> bool:
+        """Whether a live process holds the job right now."""
+        from django_continuations.running import liveness
+
+        return self.pk in liveness.alive([self.pk])
+
+    @property
+    def progress(self) -> Progress:
+        """That of the current step or, outside a step, of the last one that reported any."""
+        if self.is_shared_out:
+            return Progress.combined(share.progress for share in self.shares(self.share_step))
+        if self.current_step not in (None, self.progress_step):
+            return Progress()
+        return Progress(self.progress_done, self.progress_total, self.progress_seconds)
+
+    @property
+    def is_shared_out(self) -> bool:
+        """Whether shares run its current step."""
+        return self.parent_job_id is None and self.current_step == self.share_step
+
+    def shares(self, step: str) -> list[Self]:
+        """Return the child jobs that last ran a partitioned step, in order."""
+        shares = self.share_jobs.filter(share_step=step)
+        latest = shares.order_by("-id").values("run_key")[:1]
+        return list(shares.filter(run_key=models.Subquery(latest)).order_by("share_index"))  # type: ignore[arg-type]
+
+    def skipped_events(self) -> models.QuerySet[BatchJobEvent]:
+        """Return the events of skipped items, less those that a restart has gone over again."""
+        jobs = [self.pk, *self.share_jobs.values_list("id", flat=True)]
+        skips = BatchJobEvent.objects.filter(job_id__in=jobs, kind=Kind.ITEM_SKIPPED)
+        restarts = self.events.filter(kind=Kind.RESTARTED).values_list("step_index", "id")
+        for step_index, restart in dict(restarts).items():
+            skips = skips.exclude(step_index__gte=step_index, id__lt=restart)
+        return skips
+
+    def skipped(self) -> Iterator[Skip]:
+        """Yield the step, the key or line, and the message of each skipped item."""
+        skips, last = self.skipped_events().values_list("id", "step", "cursor", "message"), 0
+        while page := list(skips.filter(id__gt=last)[:1000]):
+            last = page[-1][0]
+            yield from (Skip(*row[1:]) for row in page)
+
+    # Steering needs the layers above the records, hence the late imports.
+
+    def resume(self, *, by: object = "") -> None:
+        """Go on from the saved step and cursor."""
+        from django_continuations.running import control
+
+        control.resume(self, str(by))
+
+    def resume_now(self, *, by: object = "") -> BatchJobExecution:
+        """Go on in this process, with no Redis, and return the last execution."""
+        from django_continuations.running import inline
+
+        return inline.resume(self, str(by))
+
+    def pause(self, *, by: object = "") -> None:
+        from django_continuations.running import control
+
+        control.pause(self, str(by))
+
+    def cancel(self, *, force: bool = False, by: object = "") -> None:
+        """End the job for good: at its next checkpoint, or with ``force`` at once."""
+        from django_continuations.running import control
+
+        control.cancel(self, str(by), force=force)
+
+    def restart(self, from_step: str | None = None, *, by: object = "") -> None:
+        """Run again from the top, or from a finished step with the state it had there."""
+        from django_continuations.running import control
+
+        control.restart(self, from_step, str(by))

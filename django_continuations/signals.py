@@ -1,0 +1,25 @@
+"""Lifecycle signals. Each is sent after the commit, with the job's class as the sender.
+
+Every receiver gets ``job``. One that raises is logged, and changes nothing.
+"""
+
+from django.dispatch import Signal
+
+job_enqueued = Signal()
+job_succeeded = Signal()
+job_failed = Signal()
+job_paused = Signal()
+job_cancelled = Signal()
+
+# With ``execution``.
+execution_started = Signal()
+
+# With ``event``.
+execution_interrupted = Signal()
+execution_failed = Signal()
+execution_lost = Signal()
+step_started = Signal()
+step_completed = Signal()
+item_skipped = Signal()
+job_resumed = Signal()
+job_restarted = Signal()

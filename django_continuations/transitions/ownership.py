@@ -1,0 +1,169 @@
+"""The ways into and out of ``running``."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import Any, NamedTuple
+
+from django.db.models import Q
+from django.utils import timezone
+
+from django_continuations import registry
+from django_continuations.exceptions import InvalidTransitionError
+from django_continuations.models import (
+    BatchJob,
+    BatchJobExecution,
+    Kind,
+    Status,
+    WaitingFor,
+    database,
+)
+from django_continuations.models.database import Clock
+from django_continuations.transitions import history, queueing, rows, shares, slots
+
+UNKNOWN_TYPE_WAIT = timedelta(seconds=2)
+
+
+class Claim(NamedTuple):
+    job: BatchJob
+    execution: BatchJobExecution
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How an execution ended."""
+
+    kind: Kind
+    reason: str = ""
+    error: BaseException | None = None
+    item: Any = None
+    wait: float = 0.0
+    partitions: int = 0
+    advanced: bool = False
+    repeatable: bool = True
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What becomes of the job."""
+
+    status: Status
+    error: BaseException | None = None
+    wait: float = 0.0
+    waiting_for: WaitingFor = WaitingFor.TIME
+    at_front: bool = False
+    counts: dict[str, int] = field(default_factory=dict)
+
+
+class NoSlotError(Exception):
+    """An inline run must wait for its turn under ``concurrency``."""
+
+
+def claim(job_id: int, token: str, worker_name: str, *, early: bool = False) -> Claim | None:
+    """Take a job whose message has arrived. A stale or doubled message takes nothing."""
+    ready = BatchJob.objects.filter(pk=job_id, status=Status.ENQUEUED)
+    ready = ready.exclude(waiting_for=WaitingFor.SHARES)
+    if not early:
+        ready = ready.filter(Q(wake_at=None) | Q(wake_at__lte=Clock()))
+    with database.transaction():
+        job = next(iter(rows.for_update(ready)), None)
+        if job is None:
+            return None
+        if registry.find(job.type) is None:
+            queueing.enqueue(job, UNKNOWN_TYPE_WAIT, WaitingFor.CODE)
+            return None
+        if not slots.take(job):
+            rows.move(job, Status.ENQUEUED, waiting_for=WaitingFor.SLOT.value)
+            # The holder may have ended just now, and seen nobody waiting.
+            database.after_commit(partial(slots.admit, job.type))
+            return None
+        return _begin(job, token, worker_name)
+
+
+def claim_new(job: BatchJob, token: str) -> Claim:
+    """Insert a job that this process runs, so that no worker ever sees it enqueued."""
+    try:
+        with database.transaction():
+            job.save(force_insert=True)
+            return _begin_inline(job, token)
+    except BaseException:
+        job.pk, job._state.adding = None, True
+        raise
+
+
+def claim_inline(job_id: int, token: str, actor: str | None) -> Claim:
+    """Take a stored job for this process. ``actor`` is None when its parent does so."""
+    with rows.locked(job_id) as job:
+        held = shares.unfinished(job)
+        if any(each.status == Status.RUNNING for each in (job, *held)):
+            raise InvalidTransitionError(f"{job} is running elsewhere.")
+        if job.status in (Status.SUCCEEDED, Status.CANCELLED):
+            raise InvalidTransitionError(f"{job} is {job.status}, so it can't be resumed.")
+        if registry.find(job.type) is None:
+            raise InvalidTransitionError(f"{job} can't run here: this code has no such job type.")
+        for share in held:
+            if share.status == Status.ENQUEUED:
+                rows.move(share, Status.PAUSED)
+        if actor is not None:
+            rows.record(job, Kind.RESUMED, actor=actor)
+        return _begin_inline(job, token, **shares.FRESH_COUNTS)
+
+
+@contextmanager
+def family_transaction(job: BatchJob, *, wait: bool = True) -> Iterator[BatchJob | None]:
+    """Open the transaction for ``end``, and yield the job's parent, locked, if it has one."""
+    with database.transaction():
+        yield rows.lock(job.parent_job_id, wait=wait) if job.parent_job_id else None
+
+
+def end(
+    job: BatchJob, parent: BatchJob | None, execution_id: int, ending: Ending, decision: Decision
+) -> None:
+    """Close a locked job's execution, and move the job on."""
+    if decision.error:
+        history.add_error(job, execution_id, decision.error, ending.item)
+    kind = Kind.FAILED if decision.error and ending.kind != Kind.LOST else ending.kind
+    rows.record(job, kind, execution_id=execution_id, reason=str(ending.reason), state=job.state)
+
+    had_slot = job.concurrency_slot is not None
+    wait = timedelta(seconds=decision.wait) if decision.wait else None
+    run_after = wait and timezone.now() + wait
+    if ending.partitions and decision.status == Status.ENQUEUED:
+        shares.create(job, ending.partitions)
+
+    counts: dict[str, Any] = decision.counts
+    if decision.status != Status.ENQUEUED:
+        rows.move(job, decision.status, run_after=run_after, **counts)
+    elif job.runs_inline:
+        # It stays this process's: the next execution does the waiting.
+        _begin(job, job.execution_token, runs_inline=True, run_after=run_after, **counts)
+    elif ending.partitions:
+        shares.hand_out(job)
+    else:
+        queueing.enqueue(job, wait, decision.waiting_for, at_front=decision.at_front, **counts)
+
+    if parent:
+        had_slot, job = parent.concurrency_slot is not None, parent
+        shares.settle(parent)
+    if had_slot and job.concurrency_slot is None:
+        database.after_commit(partial(slots.admit, job.type))
+
+
+def _begin_inline(job: BatchJob, token: str, **changes: Any) -> Claim:
+    if not slots.take(job):
+        raise NoSlotError
+    return _begin(job, token, runs_inline=True, **changes)
+
+
+def _begin(job: BatchJob, token: str, worker_name: str = "", **changes: Any) -> Claim:
+    rows.move(
+        job,
+        Status.RUNNING,
+        execution_token=token,
+        heartbeat_at=Clock(),
+        concurrency_slot=job.concurrency_slot,
+        **changes,
+    )
+    return Claim(job, history.add_execution(job, worker_name))

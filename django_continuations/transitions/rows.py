@@ -1,0 +1,103 @@
+"""What every transition is made of: lock the row, move it, record why.
+
+A transaction that needs both a share and its parent locks the parent first.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db.models import QuerySet
+from django.db.models.expressions import Combinable
+from django.utils import timezone
+
+from django_continuations.exceptions import InvalidTransitionError
+from django_continuations.models import BatchJob, BatchJobEvent, Kind, Status, database
+from django_continuations.transitions import announcing
+
+FINISHED = (Status.FAILED, Status.CANCELLED, Status.SUCCEEDED)
+
+# For each status, the ones that it may come from.
+SOURCES: dict[str, tuple[str, ...]] = {
+    Status.ENQUEUED: tuple(Status),
+    Status.RUNNING: (Status.ENQUEUED, Status.RUNNING, Status.PAUSED, Status.FAILED),
+    Status.PAUSED: (Status.ENQUEUED, Status.RUNNING),
+    Status.FAILED: (Status.ENQUEUED, Status.RUNNING),
+    Status.CANCELLED: (Status.ENQUEUED, Status.RUNNING, Status.PAUSED, Status.FAILED),
+    Status.SUCCEEDED: (Status.RUNNING,),
+}
+
+# Columns that belong to one status, and so are emptied by a move that doesn't set them.
+_EMPTIED: dict[str, Any] = {
+    "waiting_for": "",
+    "run_after": None,
+    "wake_at": None,
+    "message_sent_at": None,
+    "execution_token": "",
+    "heartbeat_at": None,
+    "presence_run": "",
+    "runs_inline": False,
+    "has_advanced": False,
+    "is_repeatable": True,
+    "requested_status": "",
+    "concurrency_slot": None,
+    "finished_at": None,
+}
+
+
+def for_update(jobs: QuerySet[Any], *, wait: bool = True) -> QuerySet[Any]:
+    features = database.connection().features
+    return jobs.select_for_update(
+        # The weaker lock lets a host's rows go on referring to the job.
+        no_key=features.has_select_for_no_key_update,
+        skip_locked=not wait and features.has_select_for_update_skip_locked,
+    )
+
+
+def lock(job_id: int, *, wait: bool = True) -> BatchJob | None:
+    """Return the job as it is stored, or None if it is gone or, without ``wait``, locked."""
+    return next(iter(for_update(BatchJob.objects.filter(pk=job_id), wait=wait)), None)
+
+
+@contextmanager
+def locked(job_id: int) -> Iterator[BatchJob]:
+    with database.transaction():
+        job = lock(job_id)
+        if job is None:
+            raise BatchJob.DoesNotExist(f"Job {job_id} no longer exists.")
+        yield job
+
+
+def move(job: BatchJob, status: str, **changes: Any) -> None:
+    """Change the status, if it and the job's owner are still what this instance has read."""
+    finished_at = timezone.now() if status in FINISHED else None
+    changes = {
+        **{name: empty for name, empty in _EMPTIED.items() if getattr(job, name) != empty},
+        **({"finished_at": finished_at} if finished_at else {}),
+        **changes,
+        "status": str(status),
+    }
+    if job.status not in SOURCES[status] or not change(job, **changes):
+        raise InvalidTransitionError(f"{job} is {job.status}, so it can't become {status}.")
+    announcing.status(job)
+
+
+def change(job: BatchJob, **changes: Any) -> bool:
+    unchanged = BatchJob.objects.filter(
+        pk=job.pk, status=job.status, execution_token=job.execution_token
+    )
+    if not unchanged.update(**changes):
+        return False
+    for name, value in changes.items():
+        # Only the database knows what its clock read, but the column is no longer empty.
+        setattr(job, name, 0.0 if isinstance(value, Combinable) else value)
+    return True
+
+
+def record(job: BatchJob, kind: Kind, **fields: Any) -> BatchJobEvent:
+    """Add an event, by default at the job's saved position."""
+    position = {"step": job.current_step or "", "step_index": job.steps_done, "cursor": job.cursor}
+    event = BatchJobEvent(job_id=job.pk, kind=kind.value, **{**position, **fields})
+    event.save(force_insert=True, using=database.alias())
+    announcing.event(job, event)
+    return event

@@ -1,0 +1,85 @@
+"""A partitioned step: its parent hands out shares, waits, and goes on when they have ended."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+
+from django_continuations.exceptions import ShareFailedError
+from django_continuations.models import BatchJob, Kind, Status, WaitingFor
+from django_continuations.transitions import history, queueing, rows
+
+FRESH_COUNTS = {"resumptions": 0, "retry_count": 0, "crash_count": 0}
+
+
+def of(parent: BatchJob) -> QuerySet[Any]:
+    """Return the shares of the step that a parent is in."""
+    if not parent.is_shared_out:
+        return BatchJob.objects.none()
+    return BatchJob.objects.filter(
+        parent_job=parent.pk, share_step=parent.share_step, run_key=parent.run_key
+    ).order_by("share_index")
+
+
+def unfinished(parent: BatchJob) -> list[BatchJob]:
+    """Lock and return the shares that have work left."""
+    return list(rows.for_update(of(parent).exclude(status=Status.SUCCEEDED)))
+
+
+def create(parent: BatchJob, partitions: int) -> None:
+    """Add a locked parent's missing shares, paused. Their number is fixed the first time."""
+    if not parent.is_shared_out:
+        rows.change(parent, share_step=parent.current_step, share_count=partitions, share_plans={})
+    inherited = ("type", "arguments", "masked_names", "queue_name", "started_by", "run_key")
+    inherited += ("steps_done", "state", "share_step", "share_count")  # type: ignore[assignment]
+    columns = {name: getattr(parent, name) for name in inherited}
+    existing = set(of(parent).values_list("share_index", flat=True))
+    BatchJob.objects.bulk_create(
+        (
+            BatchJob(parent_job_id=parent.pk, share_index=index, status=Status.PAUSED, **columns)
+            for index in range(parent.share_count)
+            if index not in existing
+        ),
+        batch_size=10,
+    )
+
+
+def hand_out(parent: BatchJob) -> None:
+    """Set a locked parent's unfinished shares going, and leave it waiting for them."""
+    for share in unfinished(parent):
+        if share.status == Status.RUNNING:
+            rows.change(share, requested_status="")
+        elif share.status != Status.ENQUEUED:
+            queueing.enqueue(share, share.run_after, **FRESH_COUNTS)  # type: ignore[arg-type]
+    rows.move(
+        parent,
+        Status.ENQUEUED,
+        waiting_for=WaitingFor.SHARES.value,
+        concurrency_slot=parent.concurrency_slot,
+    )
+    settle(parent)
+
+
+def settle(parent: BatchJob) -> None:
+    """Wake or fail a locked, waiting parent if none of its shares is still going."""
+    going = of(parent).filter(status__in=[Status.ENQUEUED, Status.RUNNING])
+    if parent.waiting_for != WaitingFor.SHARES or going.exists():
+        return
+    error = failure(parent)
+    if error is None:
+        queueing.enqueue(parent, at_front=True, concurrency_slot=parent.concurrency_slot)
+        return
+    # An execution of its own, so that the parent's latest one says why it failed.
+    execution = history.add_execution(parent)
+    history.add_error(parent, execution.pk, error)
+    rows.record(parent, Kind.FAILED, execution_id=execution.pk, state=parent.state)
+    rows.move(parent, Status.FAILED)
+
+
+def failure(parent: BatchJob) -> ShareFailedError | None:
+    failed = of(parent).filter(status=Status.FAILED)
+    if (first := failed.first()) is None:
+        return None
+    return ShareFailedError(
+        f"{failed.count()} of {parent.share_count} shares failed. "
+        f"Share {first.share_index} (job {first.pk}): {first.errors.last()}"
+    )

@@ -1,0 +1,114 @@
+"""What a person can ask of a job. Each call acts on the stored status, and returns the row."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from uuid import uuid4
+
+from django_continuations import options
+from django_continuations.exceptions import InvalidTransitionError
+from django_continuations.models import BatchJob, Kind, Status, WaitingFor
+from django_continuations.steps.position import Reason
+from django_continuations.transitions import queueing, rows, shares
+
+_ALLOWED = {
+    "resume": (Status.PAUSED, Status.FAILED),
+    "pause": (Status.ENQUEUED, Status.RUNNING),
+    "cancel": (Status.ENQUEUED, Status.RUNNING, Status.PAUSED, Status.FAILED),
+    "restart": (Status.PAUSED, Status.FAILED, Status.CANCELLED, Status.SUCCEEDED),
+}
+
+
+def refusal(job: BatchJob, action: str) -> str | None:
+    """Say why the job, as this instance has it, doesn't allow an action."""
+    if job.parent_job_id:
+        return f"{job} is a share of job {job.parent_job_id}: {action} that job instead."
+    if action == "restart" and not options.of(job, "restartable"):
+        return f"{job} is of a type that is not restartable."
+    if job.requested_status == Status.CANCELLED and action != "cancel":
+        return f"Can't {action} {job}: it is being cancelled."
+    if job.requested_status == Status.PAUSED and action == "resume":
+        return None
+    if job.status not in _ALLOWED[action]:
+        return f"Can't {action} {job}: its status is {job.status}."
+    return None
+
+
+def resume(job_id: int, actor: str) -> BatchJob:
+    with _allowed(job_id, "resume") as job:
+        rows.record(job, Kind.RESUMED, actor=actor)
+        if job.status == Status.RUNNING:
+            rows.change(job, requested_status="")
+        else:
+            # A parent sets its shares going again when it reaches their step.
+            queueing.enqueue(job, job.run_after, **shares.FRESH_COUNTS)  # type: ignore[arg-type]
+    return job
+
+
+def pause(job_id: int, actor: str) -> BatchJob:
+    with _allowed(job_id, "pause") as job:
+        rows.record(job, Kind.PAUSED, actor=actor)
+        for each in (job, *shares.unfinished(job)):
+            if each.status == Status.RUNNING:
+                rows.change(each, requested_status=Status.PAUSED.value)
+            elif each.status == Status.ENQUEUED:
+                scheduled = each.run_after if each.waiting_for == WaitingFor.TIME else None
+                rows.move(each, Status.PAUSED, run_after=scheduled)
+    return job
+
+
+def cancel(job_id: int, actor: str, *, force: bool) -> BatchJob:
+    with _allowed(job_id, "cancel") as job:
+        rows.record(job, Kind.CANCELLED, actor=actor, reason="forced" if force else "")
+        for each in (job, *shares.unfinished(job)):
+            _cancel(each, force=force)
+    return job
+
+
+def restart(job_id: int, from_step: str | None, actor: str) -> BatchJob:
+    with _allowed(job_id, "restart") as job:
+        if job.share_jobs.filter(status=Status.RUNNING).exists():
+            raise InvalidTransitionError(f"Can't restart {job} until its shares have stopped.")
+        reached = [*job.completed_steps, *filter(None, [job.current_step])]
+        if from_step is not None and from_step not in reached:
+            raise InvalidTransitionError(
+                f"Can't restart {job} from {from_step!r}: the steps it has reached are {reached}."
+            )
+        index = 0 if from_step is None else reached.index(from_step)
+        before = job.events.filter(kind=Kind.STEP_COMPLETED, step_index=index - 1).last()
+        for share in shares.unfinished(job):
+            _cancel(share, force=False)
+        rows.record(
+            job, Kind.RESTARTED, actor=actor, step=from_step or "", step_index=index, cursor=None
+        )
+        position: dict[str, Any] = {
+            name: job._meta.get_field(name).get_default()  # type: ignore[union-attr]
+            for name in _POSITION_COLUMNS
+        }
+        position.update(steps_done=index, state=before.state if before else {}, run_key=uuid4())
+        queueing.enqueue(job, **position, **shares.FRESH_COUNTS)
+    return job
+
+
+_POSITION_COLUMNS = (
+    *("current_step", "cursor", "loop_position", "skip_count", "share_step", "share_plans"),
+    *("progress_step", "progress_done", "progress_total", "progress_seconds"),
+)
+
+
+@contextmanager
+def _allowed(job_id: int, action: str) -> Iterator[BatchJob]:
+    with rows.locked(job_id) as job:
+        if reason := refusal(job, action):
+            raise InvalidTransitionError(reason)
+        yield job
+
+
+def _cancel(job: BatchJob, *, force: bool) -> None:
+    if job.status == Status.RUNNING and not force:
+        rows.change(job, requested_status=Status.CANCELLED.value)
+    elif job.status != Status.CANCELLED:
+        if job.status == Status.RUNNING:
+            execution, reason = job.latest_execution, Reason.CANCELLED.value
+            rows.record(job, Kind.INTERRUPTED, execution=execution, reason=reason, state=job.state)
+        rows.move(job, Status.CANCELLED)
