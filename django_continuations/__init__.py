@@ -1,1 +1,37 @@
 """Long Django jobs that survive deploys, crashes and bugs."""
+
+from django_continuations.exceptions import (
+    CheckpointError,
+    ContinuationError,
+    Interrupt,
+    InvalidSourceError,
+    InvalidStepError,
+    InvalidTransitionError,
+    InvalidValueError,
+    ResumeLimitError,
+    SkipLimitError,
+    SourceChangedError,
+    StallError,
+    UnadvanceableCursorError,
+)
+from django_continuations.job import ContinuableJob
+from django_continuations.sources.csv import Csv
+from django_continuations.steps.step import Step
+
+__all__ = [
+    "CheckpointError",
+    "ContinuableJob",
+    "ContinuationError",
+    "Csv",
+    "Interrupt",
+    "InvalidSourceError",
+    "InvalidStepError",
+    "InvalidTransitionError",
+    "InvalidValueError",
+    "ResumeLimitError",
+    "SkipLimitError",
+    "SourceChangedError",
+    "StallError",
+    "Step",
+    "UnadvanceableCursorError",
+]

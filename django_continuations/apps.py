@@ -1,0 +1,17 @@
+from django.apps import AppConfig
+from django.conf import settings
+from django.utils.module_loading import autodiscover_modules
+from django.utils.translation import gettext_lazy as _
+
+DEFAULT_WORKER_CLASS = "django_continuations.workers.Worker"
+
+
+class ContinuationsConfig(AppConfig):
+    name = "django_continuations"
+    verbose_name = _("Continuations")
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        # django-rq reads this when a worker starts, so the stock command recovers jobs.
+        settings.RQ = {"WORKER_CLASS": DEFAULT_WORKER_CLASS, **getattr(settings, "RQ", {})}
+        autodiscover_modules("jobs")

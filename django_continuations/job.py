@@ -1,0 +1,149 @@
+"""The mixin that makes a proxy of ``BatchJob`` a job type."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
+
+from django.db.models.signals import class_prepared
+
+from django_continuations import registry
+from django_continuations.exceptions import InvalidStepError
+from django_continuations.options import Duration, option
+from django_continuations.steps.definition import Definition
+
+if TYPE_CHECKING:
+    from django_continuations.models import BatchJob as Base
+    from django_continuations.models import BatchJobExecution
+    from django_continuations.starting import Starter
+else:
+    Base = object
+
+Errors = type[BaseException] | Sequence[type[BaseException]]
+
+
+class ContinuableJob(Base):
+    # Migrations name a proxy's bases by module, so this keeps them on the public path.
+    __module__ = "django_continuations"
+
+    job_type: ClassVar[str]
+    steps: ClassVar[Sequence[str]] = ()
+
+    queue: ClassVar[str] = option()
+    resume_errors_after_advancing: ClassVar[bool] = option()
+    resume_wait: ClassVar[Duration] = option()
+    max_resumptions: ClassVar[int | None] = option()
+    max_runtime: ClassVar[Duration | None] = option()
+    retry_on: ClassVar[Errors] = option()
+    max_retries: ClassVar[int] = option()
+    fail_on: ClassVar[Errors] = option()
+    stall_timeout: ClassVar[Duration | None] = option()
+    restartable: ClassVar[bool] = option()
+    sensitive_arguments: ClassVar[Sequence[str]] = option()
+    concurrency: ClassVar[int | None] = option()
+
+    if TYPE_CHECKING:
+
+        def perform(self, *args: Any, **kwargs: Any) -> None: ...
+
+    else:
+
+        def perform(self) -> None:
+            """Run the listed ``steps``. Override this to take arguments or to branch."""
+            for name in self.steps:
+                self.step(name)
+
+    def execution_context(self) -> AbstractContextManager[object]:
+        """Return a context manager to wrap around each execution."""
+        return nullcontext()
+
+    @overload
+    def step(
+        self,
+        fn: str | Callable[..., object],
+        *,
+        name: str | None = ...,
+        start: Any = ...,
+        isolated: bool = ...,
+        atomic: bool = ...,
+        repeatable: bool = ...,
+        partitions: int | None = ...,
+    ) -> bool: ...
+
+    @overload
+    def step(
+        self,
+        *,
+        name: str | None = ...,
+        start: Any = ...,
+        isolated: bool = ...,
+        atomic: bool = ...,
+        repeatable: bool = ...,
+        partitions: int | None = ...,
+    ) -> Callable[[Callable[..., object]], bool]: ...
+
+    def step(
+        self, fn: str | Callable[..., object] | None = None, **options: Any
+    ) -> bool | Callable[[Callable[..., object]], bool]:
+        """Run a step unless it is finished, and tell whether it ran. With no ``fn``, decorate."""
+        continuation = self._continuation
+        if continuation is None:
+            raise InvalidStepError(
+                "Steps run only inside an execution. Start the job with "
+                f"{type(self).__name__}.enqueue() or .run_now() instead of calling perform()."
+            )
+        if fn is None:
+            return continuation.decorator(lambda fn: self.step(fn, **options))
+        return continuation.reach(Definition.of(self, fn, **options))
+
+    @classmethod
+    def using(
+        cls,
+        *,
+        queue: str | None = None,
+        run_after: datetime | timedelta | None = None,
+        once_per: str | None = None,
+        started_by: object = "",
+    ) -> "Starter[Self]":
+        """Choose how to start a job, apart from its arguments."""
+        from django_continuations.starting import Starter
+
+        return Starter(cls, queue or cls.queue, run_after, once_per, str(started_by))
+
+    @classmethod
+    def enqueue(cls, /, *args: Any, **kwargs: Any) -> Self:
+        """Store a job for a worker to run, and return it."""
+        return cls.using().enqueue(*args, **kwargs)
+
+    @classmethod
+    def run_now(cls, /, *args: Any, **kwargs: Any) -> "BatchJobExecution":
+        """Run a job in this process, with no Redis, and return its last execution."""
+        return cls.using().run_now(*args, **kwargs)
+
+    @classmethod
+    def has_work(cls) -> bool:
+        return bool(cls.steps) or cls.perform is not ContinuableJob.perform
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # "self.state |= ..." assigns the object that is already there.
+        if (
+            self._continuation
+            and any(name in (field.name, field.attname) for field in self._meta.concrete_fields)
+            and not (name == "state" and value is self.state)
+        ):
+            raise InvalidStepError(
+                f"self.{name} is a field of the job's own row, which is the runner's while the "
+                "job runs. Use another name, or a key of self.state inside a step."
+            )
+        super().__setattr__(name, value)
+
+
+def _register(sender: type, **kwargs: Any) -> None:
+    # Migrations build stand-ins for job types, in a module of this name.
+    if issubclass(sender, ContinuableJob) and sender.__module__ != "__fake__":
+        if "job_type" not in vars(sender):
+            sender.job_type = sender._meta.label
+        registry.register(sender)
+
+
+class_prepared.connect(_register)

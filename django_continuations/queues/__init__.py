@@ -1,0 +1,1 @@
+"""The edge towards RQ: messages, the work they start, the sweep and the worker class."""

@@ -1,0 +1,90 @@
+"""A file lock for each execution. The kernel frees it with the process, so it is a sure witness.
+
+With SQLite it lies beside the database, and its time is the heartbeat: a second writer would
+break the job's own transactions. With a database server it helps only on the same host.
+"""
+
+import fcntl
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from django_continuations.models import database
+
+_held: set[int] = set()
+
+
+class Sighting(NamedTuple):
+    is_held: bool
+    silence: float
+
+
+def is_sole_witness() -> bool:
+    return database.connection().vendor == "sqlite"
+
+
+def path(token: str) -> Path:
+    connection: Any = database.connection()
+    if is_sole_witness() and not connection.is_in_memory_db():
+        name = str(connection.settings_dict["NAME"])
+        file = unquote(urlsplit(name).path) if name.startswith("file:") else name
+        return Path(f"{os.path.realpath(file)}-{token}.lock")
+    return Path(tempfile.gettempdir(), f"django-continuations-{socket.gethostname()}-{token}.lock")
+
+
+@contextmanager
+def holding(token: str) -> Iterator[None]:
+    try:
+        descriptor = os.open(path(token), os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o644)
+    except OSError:
+        if is_sole_witness():
+            raise
+        descriptor = None
+    if descriptor is None:
+        # A read-only container: the other witnesses will do.
+        yield
+        return
+    _held.add(descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        remove(token)
+        _held.discard(descriptor)
+        os.close(descriptor)
+
+
+def look(token: str) -> Sighting | None:
+    """Return None where the file can't tell."""
+    try:
+        with path(token).open("rb") as file:
+            silence = time.time() - os.fstat(file.fileno()).st_mtime
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return Sighting(True, silence)
+            return Sighting(False, silence)
+    except FileNotFoundError:
+        return Sighting(False, 0.0) if is_sole_witness() else None
+    except OSError:
+        return None
+
+
+def remove(token: str) -> None:
+    with suppress(OSError):
+        path(token).unlink()
+
+
+def _let_go_in_child() -> None:
+    # A process that the job forks would otherwise keep a dead execution looking alive.
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)

@@ -1,0 +1,76 @@
+"""Marks a worker's database session, so that a takeover can end it.
+
+A frozen process keeps its open transaction, and that transaction's locks would block whoever
+takes the job over.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from django.db import Error
+from django.db.backends.signals import connection_created
+
+from django_continuations.models import database
+
+# application_name follows a client through PgBouncer, where a session lock would not.
+_OWN_NAME = "split_part(current_setting('application_name'), ' job:', 1)"
+_MARK = {
+    "postgresql": f"SELECT set_config('application_name', left({_OWN_NAME}, 26) || %s, false)",
+    "mysql": "SELECT GET_LOCK(%s, 0)",
+}
+_UNMARK = {
+    "postgresql": f"SELECT set_config('application_name', {_OWN_NAME}, false), %s",
+    "mysql": "SELECT RELEASE_LOCK(%s)",
+}
+_FIND = {
+    "postgresql": (
+        "SELECT pid FROM pg_stat_activity WHERE right(application_name, 37) = %s"
+        " AND xact_start IS NOT NULL AND pid <> pg_backend_pid()"
+    ),
+    "mysql": "SELECT NULLIF(IS_USED_LOCK(%s), CONNECTION_ID())",
+}
+_END = {"postgresql": "SELECT pg_terminate_backend(%s)", "mysql": "KILL %s"}
+
+
+@contextmanager
+def marked(token: str, *, reused: bool) -> Iterator[None]:
+    own = database.connection()
+    if own.vendor not in _MARK:
+        yield
+        return
+
+    def mark(connection: Any, **kwargs: Any) -> None:
+        if connection is own:
+            _run(_MARK, _mark(token))
+
+    own.ensure_connection()
+    mark(own)
+    connection_created.connect(mark)
+    try:
+        yield
+    finally:
+        connection_created.disconnect(mark)
+        if reused:
+            with suppress(Error):
+                _run(_UNMARK, _mark(token))
+
+
+def end(token: str) -> None:
+    if database.connection().vendor in _MARK:
+        # The session may be gone already, or another role's.
+        with suppress(Error), database.transaction():
+            for (session,) in _run(_FIND, _mark(token)):
+                if session:
+                    _run(_END, session)
+
+
+def _mark(token: str) -> str:
+    return f" job:{token}"
+
+
+def _run(statements: dict[str, str], value: str | int) -> list[Any]:
+    connection = database.connection()
+    with connection.cursor() as cursor:
+        cursor.execute(statements[connection.vendor], [value])
+        return list(cursor.fetchall()) if cursor.description else []
