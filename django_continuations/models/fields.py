@@ -23,9 +23,9 @@ class ValueField(TextField):
     def get_prep_value(self, value: Any) -> str | None:
         return None if value is None else self.codec.dumps(value, limited=False)
 
-    # The next two let dumpdata and loaddata carry the JSON text.
-    def value_to_string(self, obj: models.Model) -> Any:
-        return self.get_prep_value(self.value_from_object(obj))
+    # The next two let dumpdata and loaddata carry the JSON text, and so each value's type.
+    def value_from_object(self, obj: models.Model) -> str | None:
+        return self.get_prep_value(super().value_from_object(obj))
 
     def to_python(self, value: Any) -> Any:
         return self.codec.loads(value) if isinstance(value, str) else value

@@ -28,7 +28,7 @@ class History(models.Model):
         default_permissions = ()
         ordering = ["id"]
 
-    def save(self, **kwargs: Any) -> None:  # type: ignore[override]
+    def save(self, **kwargs: Any) -> None:
         if not self._state.adding:
             raise TypeError(f"{type(self).__name__} rows are insert-only.")
         super().save(**kwargs)

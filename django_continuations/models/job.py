@@ -1,7 +1,7 @@
 """The job's row. It changes only through ``django_continuations.transitions``."""
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 from uuid import uuid4
 
 from django.db import models
@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from django_continuations import registry
+from django_continuations.exceptions import InvalidStepError
 from django_continuations.models.choices import Kind, Status, WaitingFor
 from django_continuations.models.database import WriterQuerySet, alias
 from django_continuations.models.fields import ArgumentsField, ValueField
@@ -131,11 +132,16 @@ class BatchJob(models.Model):
     def __str__(self) -> str:
         return f"{self.type} #{self.pk}"
 
-    def save(self, **kwargs: Any) -> None:  # type: ignore[override]
-        if self._continuation or not (self._state.adding or kwargs.get("update_fields")):
+    def save(self, **kwargs: Any) -> None:
+        if self._continuation:
+            raise InvalidStepError(
+                f"{self} can't be saved: its row is the runner's while it runs. "
+                "Keep values in self.state, which is saved with the cursor."
+            )
+        if not (self._state.adding or kwargs.get("update_fields")):
             raise TypeError(
-                f"{self} can't be saved: that could undo what an execution has stored. Use "
-                "self.state inside a step, and resume(), pause() or cancel() outside."
+                f"{self} can't be saved whole: that could undo what an execution has stored. "
+                "Use resume(), pause(), cancel() or restart()."
             )
         super().save(**{**kwargs, "using": kwargs.get("using") or alias()})
 
@@ -145,8 +151,7 @@ class BatchJob(models.Model):
     ) -> Self:
         stored = dict(zip(field_names, values, strict=False)).get("type")
         own: Any = cls if stored is None else registry.find(stored) or cls._meta.concrete_model
-        job: Self = super(BatchJob, own).from_db(db, field_names, values, **kwargs)
-        return job
+        return cast(Self, super(BatchJob, own).from_db(db, field_names, values, **kwargs))
 
     def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
         # A router would place a job type by its own app, not by the table's.
@@ -195,7 +200,7 @@ class BatchJob(models.Model):
         """Return the child jobs that last ran a partitioned step, in order."""
         shares = self.share_jobs.filter(share_step=step)
         latest = shares.order_by("-id").values("run_key")[:1]
-        return list(shares.filter(run_key=models.Subquery(latest)).order_by("share_index"))  # type: ignore[arg-type]
+        return list(shares.filter(run_key=models.Subquery(latest)).order_by("share_index"))
 
     def skipped_events(self) -> models.QuerySet[BatchJobEvent]:
         """Return the events of skipped items, less those that a restart has gone over again."""
