@@ -1,0 +1,15 @@
+"""Helpers for testing jobs. They need no Redis and no worker, and they never sleep."""
+
+from django_continuations.testing.executing import run_enqueued_jobs
+from django_continuations.testing.interrupting import (
+    crash_during_step,
+    interrupt_after_step,
+    interrupt_during_step,
+)
+
+__all__ = [
+    "crash_during_step",
+    "interrupt_after_step",
+    "interrupt_during_step",
+    "run_enqueued_jobs",
+]
