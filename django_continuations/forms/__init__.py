@@ -1,0 +1,180 @@
+"""The form that the admin and the command make from the signature of ``perform``."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from inspect import Parameter, Signature
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils.html import escape
+from django.utils.translation import gettext as _
+
+from django_continuations import arguments, masking
+from django_continuations.exceptions import InvalidValueError
+from django_continuations.forms import annotations, fields, kinds
+from django_continuations.forms.annotations import UnsupportedParameterError
+
+if TYPE_CHECKING:
+    from django_continuations.job import ContinuableJob
+
+__all__ = ["ArgumentsForm", "UnsupportedParameterError", "form_class"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One parameter, as the form asks for it."""
+
+    parameter: Parameter
+    annotation: Any
+    # Whether its default must not be shown.
+    is_secret: bool
+
+    @property
+    def has_default(self) -> bool:
+        return self.parameter.default is not Parameter.empty
+
+    @property
+    def is_variadic(self) -> bool:
+        return self.parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+    @property
+    def is_needed(self) -> bool:
+        return not (self.has_default or self.is_variadic)
+
+    @property
+    def is_optional(self) -> bool:
+        return self.parameter.default is None or kinds.allows_none(self.annotation)
+
+    def field(self) -> forms.Field:
+        field = kinds.field_for(self.annotation)
+        field.required = self.is_needed and not self.is_optional
+        # Django shows help as HTML.
+        field.help_text = escape(field.help_text)
+        is_upload = isinstance(field, forms.FileField)
+        if self.has_default and not (self.is_secret or is_upload):
+            field.initial = field.prepare_value(self.parameter.default)
+        if isinstance(field.widget, fields.Checkbox):
+            if self.is_optional or self.is_secret:
+                choices = [("", "---------"), ("true", _("Yes")), ("false", _("No"))]
+                field.widget = forms.Select(choices=choices)
+            else:
+                field.required = False
+        elif self.is_secret and not (is_upload or isinstance(field.widget, forms.Select)):
+            field.widget = forms.PasswordInput({"autocomplete": "new-password"})
+        elif isinstance(field.initial, str) and "\n" in field.initial:
+            field.widget = fields.Lines()
+        if self.is_secret and self.has_default:
+            field.help_text = f"{field.help_text} {_('Leave it empty for the default.')}".strip()
+        return field
+
+
+class ArgumentsForm(forms.Form):
+    """A field that is left out gets the default. An empty one means ``None`` where it may."""
+
+    signature: ClassVar[Signature]
+    entries: dict[str, Entry]
+
+    _is_from_text = False
+
+    @classmethod
+    def from_text(cls, values: Mapping[str, str], files: Mapping[str, Any]) -> Self:
+        """Bind values from a command line, where no checkbox is off for being left out."""
+        form = cls(dict(values), dict(files))  # type: ignore[arg-type]
+        form._is_from_text = True
+        for name, field in form.fields.items():
+            entry = form.entries[name]
+            if isinstance(field.widget, fields.Checkbox | fields.Lines):
+                field.widget = forms.TextInput()
+                field.required = entry.is_needed and not entry.is_optional
+        return form
+
+    def clean(self) -> dict[str, Any]:
+        parameters = self.signature.parameters
+        for name, value in list(self.cleaned_data.items()):
+            is_keywords = parameters[name].kind is Parameter.VAR_KEYWORD
+            if is_keywords and (twice := (parameters.keys() - {name}) & set(value or ())):
+                self.add_error(name, _("%(name)s has a field of its own.") % {"name": min(twice)})
+        try:
+            arguments.codec.dumps(
+                {name: value for name, value in self.cleaned_data.items() if name not in self.files}
+            )
+        except InvalidValueError as error:
+            raise ValidationError(str(error), "invalid") from None
+        return self.cleaned_data
+
+    def call(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Return the positional and the keyword arguments for ``enqueue`` or ``run_now``."""
+        given = {
+            name: value
+            for name, entry in self.entries.items()
+            if (value := self._value(name, entry)) is not Parameter.empty
+        }
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        parameters = self.signature.parameters
+        positional = {Parameter.POSITIONAL_ONLY}
+        if any(parameters[name].kind is Parameter.VAR_POSITIONAL for name in given):
+            positional.add(Parameter.POSITIONAL_OR_KEYWORD)
+        skipped: list[Any] = []
+        for name, parameter in parameters.items():
+            if name not in given:
+                skipped.append(parameter.default)
+            elif parameter.kind in positional:
+                args += [*skipped, given[name]]
+                skipped = []
+            elif parameter.kind is Parameter.VAR_POSITIONAL:
+                args += [*skipped, *given[name]]
+            elif parameter.kind is Parameter.VAR_KEYWORD:
+                kwargs |= given[name]
+            else:
+                kwargs[name] = given[name]
+        return tuple(args), kwargs
+
+    def _value(self, name: str, entry: Entry) -> Any:
+        """Return what was entered, or ``Parameter.empty`` for the default."""
+        bound, value = self[name], self.cleaned_data[name]
+        if bound.data not in (None, ""):
+            return value
+        is_left_out = bound.data is None or (entry.is_secret and not self._is_from_text)
+        if is_left_out and not entry.is_needed:
+            return Parameter.empty
+        if entry.is_optional:
+            return None
+        return Parameter.empty if value is None else value
+
+
+def form_class(job_type: type["ContinuableJob"]) -> type[ArgumentsForm]:
+    """Return a form with a field for each parameter. One that has a default may have none."""
+    signature = arguments.signature(job_type.perform)
+    entries, base_fields = {}, {}
+    for name, parameter in signature.parameters.items():
+        try:
+            entry = _entry(job_type, parameter)
+            base_fields[name] = entry.field()
+            entries[name] = entry
+        except UnsupportedParameterError as error:
+            if Entry(parameter, None, False).is_needed:
+                raise UnsupportedParameterError(
+                    f"{job_type.job_type} can be started only from code, because of its "
+                    f"parameter {name!r}: {error}."
+                ) from error
+    made: type[ArgumentsForm] = type(
+        f"{job_type.__name__}Form", (ArgumentsForm,), {"signature": signature, "entries": entries}
+    )
+    # Not declared on the class, where a parameter called "errors" would hide the form's own.
+    made.base_fields = base_fields
+    return made
+
+
+def _entry(job_type: type["ContinuableJob"], parameter: Parameter) -> Entry:
+    annotation = annotations.resolve(job_type, parameter)
+    item = Any if parameter.annotation is parameter.empty else annotation
+    if parameter.kind is Parameter.VAR_POSITIONAL:
+        annotation = GenericAlias(list, item)
+    elif parameter.kind is Parameter.VAR_KEYWORD:
+        annotation = GenericAlias(dict, (str, item))
+    inner = [name for mapping in arguments.find(parameter.default, dict) for name in mapping]
+    is_secret = any(masking.is_sensitive(job_type, name) for name in [parameter.name, *inner])
+    return Entry(parameter, annotation, is_secret)
