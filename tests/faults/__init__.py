@@ -1,0 +1,1 @@
+"""The seeded fault run: real workers move money while things break around them."""

@@ -1,0 +1,144 @@
+"""What must hold once the faults are over. Each check yields the problems that it finds."""
+
+from collections import Counter, defaultdict
+from datetime import timedelta
+from itertools import groupby, pairwise
+
+from django.db.models import Count, Sum
+
+from django_continuations.models import BatchJob, BatchJobError, Kind, Status
+from django_continuations.models.choices import ENDINGS
+from tests.faults.workload import TRANSIENT
+from tests.testapp.jobs.bank import WAIT_SECONDS, LimitedTransfers
+from tests.testapp.models.bank import BankAccount, BankPosting, BankTransfer
+
+EXPECTED_ERRORS = {*TRANSIENT, "ExecutionLostError", "ShareFailedError"}
+
+
+def problems():
+    yield from repeated_transfers()
+    yield from missed_transfers()
+    yield from wrong_balances()
+    yield from interleaved_postings()
+    yield from unexpected_errors()
+    jobs = list(BatchJob.objects.order_by("pk").prefetch_related("executions", "events"))
+    for job in jobs:
+        if job.status != Status.SUCCEEDED:
+            yield f"{job} did not succeed: it is {job.status} {job.waiting_for}".strip()
+            continue
+        for check in (_executions, _steps, _state, _waits, _pauses):
+            yield from (f"{job}: {problem}" for problem in check(job))
+    yield from _concurrency([job for job in jobs if isinstance(job, LimitedTransfers)])
+
+
+def repeated_transfers():
+    counts = BankPosting.objects.values_list("transfer").annotate(times=Count("pk"))
+    for transfer, times in counts.filter(times__gt=1):
+        yield f"Transfer {transfer} happened {times} times"
+
+
+def missed_transfers():
+    missed = BankTransfer.objects.filter(postings=None).values_list("batch")
+    for batch, number in missed.annotate(Count("pk")):
+        yield f"{number} transfers of batch {batch} never happened"
+
+
+def wrong_balances():
+    expected = Counter()
+    for payer, payee, amount in BankTransfer.objects.values_list("payer", "payee", "amount"):
+        expected[payer] -= amount
+        expected[payee] += amount
+    for account in BankAccount.objects.all():
+        if account.balance != expected[account.pk]:
+            yield f"{account} holds {account.balance}, not {expected[account.pk]}"
+
+
+def interleaved_postings():
+    """Find overlaps from the work itself, whatever the history says."""
+    postings = BankPosting.objects.order_by("job_id", "pk").values_list("job_id", "execution_token")
+    for (job_id, _), stretches in Counter(owner for owner, _ in groupby(postings)).items():
+        if stretches > 1:
+            yield f"An execution of job {job_id} committed work after its successor had"
+
+
+def unexpected_errors():
+    for error in BatchJobError.objects.exclude(exception_class__in=EXPECTED_ERRORS):
+        yield f"Job {error.job_id} raised an error that no fault explains:\n{error.traceback}"
+
+
+def _executions(job):
+    events = defaultdict(list)
+    for event in job.events.all():
+        events[event.execution_id].append(event)
+    for execution in job.executions.all():
+        kinds = [event.kind for event in events[execution.pk]]
+        if sum(kind in ENDINGS for kind in kinds) != 1:
+            yield f"execution {execution.pk} has not exactly one ending: {kinds}"
+        elif kinds[-1] not in ENDINGS:
+            yield f"execution {execution.pk} has an event after its end: {kinds}"
+    for (earlier, ending), (later, _) in pairwise(_spans(job)):
+        if later.started_at < ending.created_at or events[later.pk][0].pk < ending.pk:
+            yield f"executions {earlier.pk} and {later.pk} overlap"
+    endings = [ending.kind for _, ending in _spans(job)]
+    if endings[-1:] != [Kind.SUCCEEDED] or Kind.SUCCEEDED in endings[:-1]:
+        yield f"its executions ended as {endings}"
+
+
+def _steps(job):
+    names = [job.share_step] if job.parent_job_id else job.step_names()
+    marks = (Kind.STEP_STARTED, Kind.STEP_COMPLETED)
+    found, current = [], None
+    for event in job.events.all():
+        if event.kind in marks:
+            found.append((event.kind, event.step))
+            current = event.step if event.kind == Kind.STEP_STARTED else None
+        elif event.kind == Kind.STEP_RESUMED and event.step != current:
+            yield f"step {event.step!r} was resumed while the open step was {current!r}"
+    if found != [(kind, name) for name in names for kind in marks]:
+        yield f"its steps did not each start and complete once, in order: {found}"
+
+
+def _state(job):
+    if job.parent_job_id:
+        return
+    transfers = BankTransfer.objects.filter(batch=job.arguments["batch"])
+    expected = {**transfers.aggregate(counted=Count("pk"), moved=Sum("amount")), "closed": 1}
+    if job.state != expected:
+        yield f"its state is {job.state}, not {expected}"
+    if (shares := job.share_jobs.count()) != getattr(job, "PARTITIONS", 0):
+        yield f"it has {shares} shares"
+
+
+def _waits(job):
+    for (_, ending), (later, _) in pairwise(_spans(job)):
+        waited = later.started_at - ending.created_at
+        if ending.reason == "waiting" and waited < timedelta(seconds=WAIT_SECONDS):
+            yield f"execution {later.pk} began after a wait of only {waited}"
+
+
+def _pauses(job):
+    steering = [event for event in job.events.all() if event.kind in (Kind.PAUSED, Kind.RESUMED)]
+    for event, following in pairwise(steering):
+        for execution in job.executions.all() if event.kind == Kind.PAUSED else ():
+            if event.created_at < execution.started_at < following.created_at:
+                yield f"execution {execution.pk} began while the job was paused"
+
+
+def _concurrency(jobs):
+    changes = [
+        change
+        for job in jobs
+        for execution, ending in _spans(job)
+        for change in ((execution.started_at, 1), (ending.created_at, -1))
+    ]
+    running = 0
+    for moment, change in sorted(changes):
+        running += change
+        if running > LimitedTransfers.concurrency:
+            yield f"{running} jobs of a limited type were running at {moment}"
+
+
+def _spans(job):
+    """Return each execution that has ended, with its ending."""
+    endings = {event.execution_id: event for event in job.events.all() if event.kind in ENDINGS}
+    return [(each, endings[each.pk]) for each in job.executions.all() if each.pk in endings]

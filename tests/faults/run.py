@@ -1,0 +1,154 @@
+"""One fault run: inject the faults, let the jobs finish, audit."""
+
+import random
+import sched
+import time
+from collections import Counter
+from contextlib import ExitStack
+
+from django.db import InterfaceError, OperationalError, connection
+from django.utils import timezone
+
+from django_continuations.models import BatchJobEvent
+from tests.faults import audit, report
+from tests.faults.faults import FAULTS, Target
+from tests.faults.fleet import Fleet
+from tests.faults.workload import Workload
+from tests.support.servers import PgBouncer
+
+MEAN_GAP_SECONDS = 0.2
+# The share of faults that take any worker, and so may find it starting, sweeping or claiming.
+UNAIMED = 0.1
+POLL_SECONDS = 0.05
+# With work to do and no new event for this long, the jobs are stuck.
+STUCK_SECONDS = 60
+
+
+class Run:
+    def __init__(self, project, options):
+        self.project = project
+        self.options = options
+        self.front_server = project.database_server
+        self.fleet = Fleet(project, options.workers, without_fencing=options.without_fencing)
+        self.workload = Workload(options.seed)
+        self.injected, self.landed = Counter(), Counter()
+        self.takeovers = set()
+        self.log = []
+        self._frozen_owners = {}
+        self._aftermath = sched.scheduler()
+        self._cleanup = ExitStack()
+        self._began = time.monotonic()
+
+    @property
+    def elapsed(self):
+        return time.monotonic() - self._began
+
+    def later(self, seconds, action):
+        self._aftermath.enter(seconds, 0, action)
+
+    def passes(self):
+        with self._cleanup, self.fleet:
+            self.fleet.start_all()
+            self._inject_all()
+            self._wait_until(lambda: not self.workload.unfinished().exists())
+            self._wait_until(lambda: not self.fleet.lingering())
+            problems = [*audit.problems(), *self._fleet_problems()]
+            report.summarize(self, problems)
+            if self.options.keep:
+                report.keep(self, self.options.keep)
+        return not problems
+
+    def _inject_all(self):
+        options = self.options
+        draw = random.Random(f"faults {options.seed}")
+        weights = [FAULTS[name].weight for name in options.kinds]
+        for number, name in enumerate(draw.choices(options.kinds, weights, k=options.faults)):
+            if options.pgbouncer and number == options.faults * 2 // 3:
+                self._move_behind_pgbouncer()
+            time.sleep(draw.uniform(0, 2 * MEAN_GAP_SECONDS))
+            if not self._inject(name, draw.random() >= UNAIMED, draw.random(), draw.random()):
+                return
+            if number % 50 == 49:
+                print(f"{number + 1} faults in {self.elapsed:.0f} s", flush=True)
+            # More faults can't undo that, so the run fails early.
+            if number % 5 == 4 and _patiently(lambda: any(audit.repeated_transfers())):
+                return
+
+    def _inject(self, name, is_aimed, choice, length):
+        """Inject a fault once it has a target. Return False if none came."""
+
+        def find_targets():
+            self.workload.top_up(self.options.workers * 2)
+            running = self.workload.running()
+            self._note_takeovers(running)
+            targets = [Target(each, running.get(each.name), length) for each in self.fleet.awake()]
+            # A worker that has just lost its horse is still named as the job's.
+            busy = [each for each in targets if each.job and each.worker.horses()]
+            return (busy if is_aimed else targets) and (targets, busy)
+
+        if not (found := self._wait_until(find_targets)):
+            return False
+        targets, busy = found
+        choices = busy if is_aimed else targets
+        target = choices[int(choice * len(choices))]
+        self.log.append(f"{timezone.now()} {name} {target.worker.name} {target.job}")
+        self.injected[name] += 1
+        self.landed[name] += bool(busy) if FAULTS[name].is_general else target in busy
+        _patiently(lambda: FAULTS[name].inject(self, target))
+        return True
+
+    def _note_takeovers(self, running):
+        """Count the jobs that have passed to another worker while theirs is still frozen."""
+        frozen = {each.name for each in self.fleet.serving if self.fleet.is_frozen(each)}
+        for name, job in running.items():
+            owner, token = self._frozen_owners.pop(job.pk, (None, None))
+            if owner in frozen and owner != name:
+                self.takeovers.add(token)
+            if name in frozen:
+                self._frozen_owners[job.pk] = name, job.execution_token
+
+    def _move_behind_pgbouncer(self):
+        self.front_server = self._cleanup.enter_context(PgBouncer(self.project.database_server))
+        self.front_server.start()
+        self.project.database_port = connection.settings_dict["PORT"] = self.front_server.port
+        connection.close()
+        for worker in self.fleet.serving:
+            worker.signal()
+            self.fleet.replace(worker)
+        print("Now behind PgBouncer", flush=True)
+
+    def _wait_until(self, predicate):
+        """Keep things going until the predicate holds. Return None if the jobs get stuck."""
+        latest, deadline = None, float("inf")
+        while time.monotonic() < deadline:
+            self._aftermath.run(blocking=False)
+            self.fleet.supervise()
+            _patiently(self.workload.attend)
+            if result := _patiently(predicate):
+                return result
+            event = _patiently(BatchJobEvent.objects.values_list("pk").last) or ()
+            if event != latest:
+                latest, deadline = event, time.monotonic() + STUCK_SECONDS
+            time.sleep(POLL_SECONDS)
+        return None
+
+    def _fleet_problems(self):
+        if self.injected.total() < self.options.faults:
+            yield f"The run stopped after {self.injected.total()} faults"
+        for worker in self.fleet.lingering():
+            yield f"{worker} was stopped, but did not exit:\n{worker.log[-1000:]}"
+        for worker in self.fleet.quitters:
+            yield f"{worker} exited though nothing told it to:\n{worker.log[-1000:]}"
+
+
+def _patiently(action):
+    """Try again after a database error: the faults hit the run's own connection too."""
+    deadline = time.monotonic() + STUCK_SECONDS
+    while True:
+        try:
+            return action()
+        except (OperationalError, InterfaceError):
+            if time.monotonic() > deadline:
+                raise
+            connection.close()
+            time.sleep(POLL_SECONDS)

@@ -1,0 +1,106 @@
+"""Keeps jobs coming, and stands in for the person who pauses and resumes them."""
+
+import random
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import count, cycle
+
+from django.db.models import OuterRef, Subquery
+
+from django_continuations import InvalidTransitionError
+from django_continuations.models import BatchJob, BatchJobExecution, Status, database
+from tests.testapp.jobs import bank
+from tests.testapp.models.bank import BankAccount, BankTransfer
+
+TYPES = [
+    bank.PlainTransfers,
+    bank.PartitionedTransfers,
+    bank.LimitedTransfers,
+    bank.NestedTransfers,
+    bank.LimitedTransfers,
+    bank.HandCursorTransfers,
+    bank.WaitingTransfers,
+    bank.AtomicStepTransfers,
+]
+ACCOUNTS = 5
+TRANSIENT = {"OperationalError", "InterfaceError"}
+
+
+class Workload:
+    def __init__(self, seed):
+        self._random = random.Random(f"jobs {seed}")
+        self._types = cycle(TYPES)
+        self._batches = count()
+        self._resume_at = {}
+        self.resumed_failures = Counter()
+        # Jobs that failed for no reason that the design allows.
+        self.abandoned = set()
+
+    def unfinished(self):
+        jobs = BatchJob.objects.filter(parent_job=None).exclude(status=Status.SUCCEEDED)
+        return jobs.exclude(pk__in=self.abandoned).order_by("pk")
+
+    def running(self):
+        """Return the running jobs by the name of their worker."""
+        latest = BatchJobExecution.objects.filter(job=OuterRef("pk")).order_by("-pk")
+        jobs = BatchJob.objects.filter(status=Status.RUNNING).order_by("heartbeat_at")
+        named = jobs.annotate(worker=Subquery(latest.values("worker_name")[:1]))
+        return {job.worker: job for job in named}
+
+    def top_up(self, size):
+        for _ in range(size - self.unfinished().count()):
+            self._enqueue(next(self._types), next(self._batches))
+
+    def pause(self, job, seconds):
+        """Pause a job or, given none, the newest one, wherever it stands."""
+        job = (job.parent_job or job) if job else self.unfinished().last()
+        if job:
+            self._resume_at[job.pk] = time.monotonic() + seconds
+            with suppress(InvalidTransitionError):
+                job.pause()
+
+    def attend(self):
+        """Resume each pause that has lasted its time, and each failure that calls for a person."""
+        for job in self.unfinished():
+            if job.status == Status.FAILED:
+                self._resume_failed(job)
+            elif (
+                Status.PAUSED in (job.status, job.requested_status)
+                and self._resume_at.get(job.pk, float("inf")) <= time.monotonic()
+            ):
+                with suppress(InvalidTransitionError):
+                    job.resume()
+
+    def _resume_failed(self, job):
+        causes = [_allowed_cause(each) for each in job.share_jobs.filter(status=Status.FAILED)]
+        if job.errors.last().exception_class != "ShareFailedError":
+            causes.append(_allowed_cause(job))
+        if causes and all(causes):
+            job.resume()
+            self.resumed_failures.update(causes)
+        else:
+            self.abandoned.add(job.pk)
+
+    def _enqueue(self, job_type, batch):
+        with database.transaction():
+            accounts = [BankAccount.objects.create(batch=batch) for _ in range(ACCOUNTS)]
+            pairs = [self._random.sample(accounts, 2) for _ in range(self._random.randint(20, 50))]
+            BankTransfer.objects.bulk_create(
+                BankTransfer(
+                    batch=batch, payer=payer, payee=payee, amount=self._random.randint(1, 20)
+                )
+                for payer, payee in pairs
+            )
+            job_type.enqueue(batch)
+
+
+def _allowed_cause(job):
+    """Say why a failed job needs a person, if its history bears that out."""
+    latest = list(job.executions.order_by("-pk")[:3])
+    if [execution.outcome for execution in latest] == ["lost"] * 3:
+        return "3 lost executions in a row"
+    errors = [error.exception_class for error in job.errors.order_by("-pk")[: job.max_retries + 1]]
+    if len(errors) > job.max_retries == job.retry_count and set(errors) <= TRANSIENT:
+        return "retries used up on database errors"
+    return None

@@ -1,0 +1,145 @@
+"""Jobs that move money, one for each way to write a step. None of their work is idempotent."""
+
+import time
+from functools import partial
+
+from django.db.models import F
+
+from django_continuations import ContinuableJob
+from django_continuations.models import BatchJob
+from tests.testapp.models.bank import BankAccount, BankPosting, BankTransfer
+
+# After each transfer, as if to tell another system of it.
+DELAY_SECONDS = 0.04
+WAIT_SECONDS = 0.3
+
+
+class Banking:
+    resume_wait = 0.1
+
+    def perform(self, batch):
+        self.transfers = BankTransfer.objects.filter(batch=batch).order_by("pk")
+        self.step("count")
+        self.move_all()
+        self.step("close")
+
+    @classmethod
+    def step_names(cls):
+        return ["count", "move", "close"]
+
+    def count(self, step):
+        """With no ``step.atomic()``, only the state is exact."""
+        for _ in step.iterate(self.transfers):
+            self.add("counted", 1)
+            time.sleep(DELAY_SECONDS / 10)
+
+    def move_all(self):
+        self.step("move")
+
+    def move(self, step):
+        for transfer in step.iterate(self.transfers):
+            self.commit(step, transfer)
+
+    def close(self):
+        self.add("closed", 1)
+
+    def commit(self, step, transfer, **cursor):
+        with step.atomic(**cursor):
+            self.post(transfer)
+        time.sleep(DELAY_SECONDS)
+
+    def post(self, transfer):
+        changes = {transfer.payer_id: -transfer.amount, transfer.payee_id: transfer.amount}
+        # In key order, so that shares can't deadlock.
+        for account, change in sorted(changes.items()):
+            BankAccount.objects.filter(pk=account).update(balance=F("balance") + change)
+        BankPosting.objects.create(
+            transfer=transfer, job_id=self.pk, execution_token=self.execution_token
+        )
+        self.add("moved", transfer.amount)
+        # So that some faults find the transaction open.
+        time.sleep(DELAY_SECONDS / 10)
+
+    def add(self, counter, amount):
+        self.state[counter] = self.state.get(counter, 0) + amount
+
+
+class PlainTransfers(Banking, ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+
+class NestedTransfers(Banking, ContinuableJob, BatchJob):
+    max_runtime = 1.0
+
+    class Meta:
+        proxy = True
+
+    def move(self, step):
+        for account in step.iterate(BankAccount.objects.filter(batch=self.arguments["batch"])):
+            for transfer in step.iterate(account.payments.order_by("-amount")):
+                self.commit(step, transfer)
+
+
+class HandCursorTransfers(Banking, ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def move_all(self):
+        self.step("move", start=0, isolated=True)
+
+    def move(self, step):
+        while transfer := self.transfers.filter(pk__gt=step.cursor).first():
+            self.commit(step, transfer, cursor=transfer.pk)
+
+
+class AtomicStepTransfers(Banking, ContinuableJob, BatchJob):
+    CHUNKS = 8
+
+    class Meta:
+        proxy = True
+
+    @classmethod
+    def step_names(cls):
+        return ["count", *(f"move {chunk}" for chunk in range(cls.CHUNKS)), "close"]
+
+    def move_all(self):
+        for chunk in range(self.CHUNKS):
+            if self.step(partial(self.move_chunk, chunk), name=f"move {chunk}", atomic=True):
+                time.sleep(DELAY_SECONDS * 4)
+
+    def move_chunk(self, chunk):
+        for transfer in list(self.transfers)[chunk :: self.CHUNKS]:
+            self.post(transfer)
+
+
+class PartitionedTransfers(Banking, ContinuableJob, BatchJob):
+    PARTITIONS = 3
+
+    class Meta:
+        proxy = True
+
+    def move_all(self):
+        self.step("move", partitions=self.PARTITIONS)
+
+    def close(self):
+        self.add("moved", sum(share.state.get("moved", 0) for share in self.shares("move")))
+        super().close()
+
+
+class WaitingTransfers(Banking, ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def move(self, step):
+        for number, transfer in enumerate(step.iterate(self.transfers)):
+            if number == 15:
+                step.wait(WAIT_SECONDS)
+            self.commit(step, transfer)
+
+
+class LimitedTransfers(Banking, ContinuableJob, BatchJob):
+    concurrency = 1
+
+    class Meta:
+        proxy = True
