@@ -1,0 +1,79 @@
+"""Runs each benchmark in a new process, on servers of its own, and prints Markdown tables."""
+
+import argparse
+import multiprocessing
+import os
+import platform
+import sys
+import time
+from importlib.metadata import version
+from pkgutil import resolve_name
+
+import django
+import psutil
+
+from tests.benchmarks import report
+from tests.benchmarks.lab import Lab
+
+# For each name, its function and how its `Lab` differs.
+BENCHMARKS = {
+    "peer-speed": ("peers:speed", {}),
+    "peer-faults": ("peers:faults", {}),
+    "advance": ("loops:advance", {}),
+    "loops": ("loops:backfills", {}),
+    "memory": ("loops:memory", {}),
+    "stop": ("faults:stop", {}),
+    "recovery": ("faults:recovery", {}),
+    "recovery-sqlite": ("faults:recovery", {"database": "sqlite"}),
+    "idle": ("fleet:idle", {}),
+    "partitions": ("fleet:partitions", {}),
+    "waits": ("fleet:waits", {}),
+    "overhead": ("costs:overhead", {}),
+    "growth": ("costs:growth", {}),
+    "admin": ("pages:admin", {"stack": "admin"}),
+    "starting": ("pages:starting", {"stack": "admin"}),
+}
+
+
+def run(name, quick):
+    path, options = BENCHMARKS[name]
+    began = time.monotonic()
+    with Lab(quick=quick, **options) as lab:
+        lab.redis.start()
+        lab.create_tables()
+        os.environ.update(lab.variables)
+        django.setup()
+        benchmark = resolve_name(f"tests.benchmarks.{path}")
+        print(f"\n### {name}\n\n{benchmark.__doc__} {lab.describe()}.\n", flush=True)
+        print(report.markdown(benchmark(lab)), flush=True)
+    print(f"({name} took {time.monotonic() - began:.0f} s)", file=sys.stderr)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--quick", action="store_true", help="small sizes and few rounds")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark is named {unknown[0]}. Choose from {', '.join(BENCHMARKS)}.")
+
+    print(
+        f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB,"
+        f" {platform.system()} on {platform.machine()}, load {os.getloadavg()[0]:.1f} at the start."
+        f" Python {platform.python_version()}, Django {version('django')}, RQ {version('rq')}."
+    )
+    if args.quick:
+        print("A quick run: its sizes are too small to judge the targets by.")
+    failed = []
+    for name in args.names or BENCHMARKS:
+        process = multiprocessing.get_context("fork").Process(target=run, args=(name, args.quick))
+        process.start()
+        process.join()
+        if process.exitcode:
+            failed.append(name)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+"""The same work here, in django-maintenance-tasks and in DBOS, each on its own worker."""
+
+import json
+import subprocess
+import time
+from signal import SIGKILL
+from typing import NamedTuple
+from unittest import mock
+
+from tests.benchmarks import environments, tables
+from tests.benchmarks.lab import interleave
+from tests.benchmarks.report import Line, figure, ratio
+from tests.support.workers import send
+
+PAUSE = 0.002
+GUARANTEES = """\
+The guarantees differ. Only `step.atomic()` commits a row's work together with its position, so only
+it never repeats a row. With Django's ORM, both peers save after the work, however often they save.
+`advance()` and `iterate()` write to the database by the clock, not at every checkpoint."""
+FAULTS = """\
+On SIGTERM, django-continuations saves its position and queues the job for any worker.
+django-maintenance-tasks works on to the end of its 120 s time slice. DBOS has no handler, so it
+ends as it would on SIGKILL. After SIGKILL, any worker takes over a job of django-continuations, and
+a restarted DBOS takes over those of its own executor id. django-maintenance-tasks needs its
+`recover` command, which by default waits for 600 s of silence; it is run without that wait here, to
+count the repeated rows."""
+
+
+class Contender(NamedTuple):
+    name: str
+    stack: str
+    each: bool = False
+
+
+PLAIN = Contender("a plain loop", "plain")
+HERE = Contender("django-continuations", "continuations")
+TASKS = Contender("django-maintenance-tasks, batches of 100", "maintenance_tasks")
+DBOS = Contender("DBOS, steps of 100", "dbos")
+SAVING_EACH = [
+    Contender("django-continuations, each in `atomic()`", "continuations", each=True),
+    Contender("django-maintenance-tasks, batches of 1", "maintenance_tasks", each=True),
+    Contender("DBOS, steps of 1", "dbos", each=True),
+]
+
+
+def speed(lab):
+    """The same work beside the peers, timed from its first item to its last."""
+    rounds, rows = lab.size(5, 1), lab.size(2000, 200)
+
+    def backfill(contender):
+        return run(contender, rows)
+
+    def checkpoint(contender):
+        count = lab.size(500, 100) if contender.each else 1_000_000
+        return run(contender, 2, count=count) / (count - 1)
+
+    def run(contender, rows, **work):
+        worker = _start(lab, contender, rows, **work)
+        tables.wait_for_row(rows, lambda: worker.log)
+        return tables.tally().seconds
+
+    _migrate(lab)
+    contenders = [HERE, TASKS, DBOS, *SAVING_EACH]
+    seconds = interleave(rounds, [PLAIN, *contenders], backfill)
+    yield figure(f"Backfill of {rows:,} rows: {PLAIN.name}", seconds[PLAIN])
+    for contender in contenders:
+        yield ratio(f"Backfill: {contender.name}", seconds[contender], seconds[PLAIN])
+
+    seconds = interleave(lab.size(3, 1), [HERE, *SAVING_EACH], checkpoint)
+    yield figure(f"Checkpoint: {HERE.name}, `advance()`", seconds[HERE])
+    for contender in SAVING_EACH:
+        yield ratio(f"Checkpoint: {contender.name}", seconds[contender], seconds[HERE])
+    yield environments.describe()
+    yield GUARANTEES
+
+
+def faults(lab):
+    """Stops and crashes beside the peers, in a backfill that also waits 2 ms a row."""
+    rounds, patience, rows = lab.size(3, 1), lab.size(10, 3), lab.size(600, 400)
+
+    def stop(contender):
+        worker = _start(lab, contender, 20_000, pause=PAUSE)
+        tables.wait_for_some_work(worker)
+        # PSS counts once what a forking worker shares with its horse.
+        memory = sum(process.memory_full_info().pss for process in worker.processes()) / 1e6
+        signalled = time.time()
+        worker.signal()
+        try:
+            worker.process.wait(patience)
+        except subprocess.TimeoutExpired:
+            assert tables.tally(finished=False).last > time.time() - 1, worker.log
+            return memory, None, None
+        exited = time.time() - signalled
+        return memory, max(tables.tally(finished=False).last - signalled, 0), exited
+
+    def kill(contender):
+        worker = _start(lab, contender, rows, pause=PAUSE)
+        pid, processes = tables.wait_for_some_work(worker), worker.processes()
+        killed = time.time()
+        send(processes, SIGKILL)
+        worker = _spawn(lab, contender.stack, "serve")
+        needs_recover = contender.stack == "maintenance_tasks"
+        moved = tables.time_of_takeover(pid, patience if needs_recover else 60)
+        if needs_recover:
+            settings = {"MAINTENANCE_TASKS": {"STALE_AFTER": 0}}
+            _manage(lab, contender.stack, "maintenance_tasks", "recover", settings=settings)
+        tables.wait_for_row(rows, lambda: worker.log)
+        return moved and moved - killed, tables.tally(once=False).repeated
+
+    def line(measure, samples, otherwise):
+        return Line(measure, otherwise) if None in samples else figure(measure, samples)
+
+    _migrate(lab)
+    stops = interleave(rounds, [HERE, TASKS, DBOS], stop)
+    kills = interleave(rounds, [HERE, TASKS, DBOS, SAVING_EACH[0]], kill)
+    for index, what in ((1, "last row"), (2, "exit")):
+        for contender, trials in stops.items():
+            samples, late = [trial[index] for trial in trials], f"still working after {patience} s"
+            yield line(f"SIGTERM to {what}: {contender.name}", samples, late)
+    for contender, trials in kills.items():
+        samples, never = [moved for moved, _ in trials], f"not by itself in {patience} s"
+        yield line(f"SIGKILL to moving again: {contender.name}", samples, never)
+    for contender, trials in kills.items():
+        yield figure(f"Rows repeated: {contender.name}", [rows for _, rows in trials], "")
+    memory = {contender: [trial[0] for trial in trials] for contender, trials in stops.items()}
+    for contender, samples in memory.items():
+        yield ratio(f"Memory at work: {contender.name}", samples, memory[HERE], "MB")
+    yield environments.describe()
+    yield FAULTS
+
+
+def _migrate(lab):
+    _manage(lab, "maintenance_tasks", "migrate")
+
+
+def _start(lab, contender, rows, count=0, pause=0.0):
+    """Start a contender's work, with nothing left of the trial before."""
+    lab.stop_workers()
+    tables.forget_jobs(lab)
+    tables.execute(
+        "TRUNCATE maintenance_tasks_run, django_tasks_database_dbtaskresult",
+        "DO $$ BEGIN TRUNCATE dbos.workflow_status CASCADE;"
+        " EXCEPTION WHEN invalid_schema_name THEN NULL; END $$",
+    )
+    tables.fill(rows)
+    work = {"each": contender.each, "count": count, "pause": pause}
+    return _spawn(lab, contender.stack, "serve", json.dumps(work))
+
+
+def _manage(lab, stack, *args, **options):
+    command = _spawn(lab, stack, *args, **options)
+    assert command.wait(60) == 0, command.log
+
+
+def _spawn(lab, stack, *args, **options):
+    with mock.patch("tests.support.workers.MANAGE", [environments.python(stack), "-m", "django"]):
+        return lab.workers.spawn(*args, env={"BENCH_STACK": stack}, **options)
