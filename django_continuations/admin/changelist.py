@@ -1,0 +1,124 @@
+"""The list of jobs: its filters, its search and its counts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django.conf import settings
+from django.contrib.admin import SimpleListFilter
+from django.contrib.admin.views.main import ChangeList
+from django.core.paginator import Paginator
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+from django_continuations import registry
+from django_continuations.admin import reading, standing, wording
+from django_continuations.models import BatchJob, BatchJobError, Status
+
+SEARCH_DEPTH = 10_000
+SEARCH_WORDS = 8
+
+# The admin would filter on any column, and so let a visitor guess a masked value bit by bit.
+LOOKUPS = frozenset(
+    f"{column}{lookup}"
+    for column in ("id", "status", "type", "queue_name", "started_by", "created_at", "finished_at")
+    for lookup in ("", "__exact", "__in", "__gte", "__lt")
+)
+
+
+class ColumnFilter(SimpleListFilter):
+    """Takes its choices from the code, where the stock filter would read the whole table."""
+
+    def has_output(self) -> bool:
+        return len(self.lookup_choices) > 1 or self.value() is not None
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if (value := self.value()) is None:
+            return queryset
+        return queryset.filter(**{str(self.parameter_name): value})
+
+
+class TypeFilter(ColumnFilter):
+    title = _("type")
+    parameter_name = "type"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        names = registry.startable().keys() & registry.family(model_admin.model)
+        return sorted(((name, wording.type_name(name)) for name in names), key=lambda x: x[::-1])
+
+
+class QueueFilter(ColumnFilter):
+    title = _("queue")
+    parameter_name = "queue_name"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(name, name) for name in getattr(settings, "RQ_QUEUES", {})]
+
+
+def search(jobs: QuerySet[Any], text: str) -> QuerySet[Any]:
+    """Match each word. Arguments, state and messages are left out: they may hold secrets."""
+    words = text.split()[:SEARCH_WORDS]
+    if not words:
+        return jobs
+    if len(words) == 1 and (job_id := reading.as_id(words[0].removeprefix("#"))):
+        return jobs.filter(pk=job_id)
+    latest = BatchJob.objects.order_by("-id").values_list("id", flat=True).first() or 0
+    for word in words:
+        types = [
+            name
+            for name in registry.startable()
+            if word.casefold() in f"{name} {wording.type_name(name)}".casefold()
+        ]
+        errors = BatchJobError.objects.filter(job=OuterRef("pk"), exception_class__icontains=word)
+        in_text = Q(type__icontains=word) | Q(started_by__icontains=word) | Exists(errors)
+        jobs = jobs.filter(Q(type__in=types) | Q(in_text, pk__gt=latest - SEARCH_DEPTH))
+    return jobs
+
+
+class CappedPaginator(Paginator):  # type: ignore[type-arg]
+    """Counts only some way past the page in view, so that paging on finds more pages."""
+
+    limit = reading.COUNT_LIMIT
+
+    @cached_property
+    def found(self) -> int:
+        return reading.count(self.object_list, self.limit)  # type: ignore[arg-type]
+
+    @cached_property
+    def count(self) -> int:
+        return min(self.found, self.limit)
+
+
+@dataclass(frozen=True)
+class StatusCount:
+    status: Status
+    count: int
+    is_selected: bool
+
+
+class JobChangeList(ChangeList):
+    def get_queryset(self, request: HttpRequest, *args: Any, **kwargs: Any) -> QuerySet[Any]:
+        jobs: QuerySet[Any] = super().get_queryset(request, *args, **kwargs)
+        jobs = jobs.filter(parent_job=None).defer(*standing.BULKY_COLUMNS)
+        for column, parameter in (("status", "status__exact"), ("type", "type")):
+            if parameter in request.GET:
+                return reading.newest(jobs, column, request.GET[parameter])
+        return jobs
+
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        for each in standing.of(list(self.result_list)):
+            each.job._standing = each  # type: ignore[attr-defined]
+
+    def status_counts(self) -> list[StatusCount]:
+        jobs = self.root_queryset.filter(parent_job=None)
+        order = [Status.FAILED, Status.RUNNING, Status.ENQUEUED, Status.PAUSED]
+        return [
+            StatusCount(
+                status,
+                reading.count(reading.newest(jobs, "status", status)),
+                self.params.get("status__exact") == status,
+            )
+            for status in (*order, Status.SUCCEEDED, Status.CANCELLED)
+        ]

@@ -1,0 +1,92 @@
+"""The list of jobs and the job page."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin import helpers
+from django.contrib.admin.views.main import PAGE_VAR, ChangeList
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.db.models import QuerySet
+from django.forms import CheckboxInput
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_continuations.admin import cells, changelist, pages, reading, wording
+from django_continuations.admin.starting import StartingAdmin
+from django_continuations.admin.steering import SteeringAdmin
+from django_continuations.models import BatchJob, database
+
+
+class BatchJobAdmin(StartingAdmin, SteeringAdmin):
+    change_list_template = "django_continuations/list.html"
+    list_display = [cells.job, cells.status, cells.progress, cells.last_error, cells.started]
+    list_filter = ["status", changelist.TypeFilter, changelist.QueueFilter]
+    list_per_page = 50
+    ordering = ["-id"]
+    search_fields = ["type"]
+    search_help_text = _(
+        "Finds a job's number or type and, among the latest 10,000 jobs, who started it or the "
+        "class of an error."
+    )
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
+    sortable_by = ()
+
+    def get_urls(self) -> list[URLPattern]:
+        pattern = "<object_id>/executions/<int:execution_id>/"
+        urls = [self.route(pattern, self.execution_view, "execution"), *super().get_urls()]
+        for url in urls:
+            # Under ATOMIC_REQUESTS, a bulk action would hold every job's lock until its end.
+            transaction.non_atomic_requests(database.alias())(url.callback)
+        return urls
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return changelist.JobChangeList
+
+    def get_paginator(  # type: ignore[override]
+        self, request: HttpRequest, queryset: QuerySet[BatchJob], per_page: int, **kwargs: Any
+    ) -> changelist.CappedPaginator:
+        paginator = changelist.CappedPaginator(queryset, per_page, **kwargs)
+        page = reading.as_id(request.GET.get(PAGE_VAR, "")) or 1
+        paginator.limit = min(paginator.limit + (page - 1) * per_page, reading.LARGEST_ID - 1)
+        return paginator
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[BatchJob], search_term: str
+    ) -> tuple[QuerySet[BatchJob], bool]:
+        return changelist.search(queryset, search_term), False
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        return lookup in changelist.LOOKUPS and "\0" not in value
+
+    def action_checkbox(self, obj: BatchJob) -> str:
+        # The stock label is str(obj), in which a job type may put anything.
+        attrs = {"class": "action-select", "aria-label": gettext("Select %s") % wording.title(obj)}
+        return CheckboxInput(attrs, lambda _: False).render(helpers.ACTION_CHECKBOX_NAME, obj.pk)
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        context = {
+            **self.live_context(request),
+            "title": _("Jobs"),
+            "start_url": self.startable(request) and self.url(request, "start"),
+        }
+        return super().changelist_view(request, context | (extra_context or {}))
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        job = self.find_job(request, object_id)
+        if request.method not in ("GET", "HEAD"):
+            raise PermissionDenied
+        context = pages.job_page(request, job)
+        context["buttons"] = self.buttons(request, context["standing"])
+        return self.render(request, "job", context | (extra_context or {}))
+
+    def execution_view(
+        self, request: HttpRequest, object_id: str, execution_id: int
+    ) -> HttpResponse:
+        job = self.find_job(request, object_id)
+        return self.render(request, "execution", pages.execution_page(request, job, execution_id))

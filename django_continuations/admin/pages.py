@@ -1,0 +1,77 @@
+"""What the job page and the execution page show."""
+
+from operator import attrgetter
+from typing import Any
+
+from django.http import Http404, HttpRequest
+from django.utils.translation import gettext as _
+
+from django_continuations import masking, registry
+from django_continuations.admin import reading, standing, steps, timeline, tracebacks, wording
+from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, Kind
+
+PAGE_SIZE = 20
+EVENTS_PAGE_SIZE = 100
+REQUESTS = (Kind.PAUSED, Kind.RESUMED, Kind.CANCELLED, Kind.RESTARTED)
+
+
+def job_page(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
+    (now,) = standing.of([job])
+    history = timeline.executions(job.pk)
+    executions = reading.page(request, "executions_before", history, PAGE_SIZE)
+    latest = next(iter(executions.rows if executions.is_first else history[:1]), None)
+    skips = job.skipped_events().order_by("-id")
+    return {
+        "title": wording.title(job),
+        "job": job,
+        "standing": now,
+        "is_known": registry.find(job.type) is not None,
+        "error": now.error,
+        "traceback": _traceback(job, now.error),
+        "steps": steps.of(job, latest.ended_at if latest else None),
+        "executions": executions,
+        "execution_count": reading.count(history),
+        "bars": timeline.bars(now, executions.rows),
+        "requests": _requests(request, job),
+        "skips": reading.page(request, "skips_before", skips, PAGE_SIZE),
+        "skip_count": reading.count(skips),
+        "events": _events([execution.pk for execution in executions.rows[:5]])[:PAGE_SIZE],
+    }
+
+
+def execution_page(request: HttpRequest, job: BatchJob, execution_id: int) -> dict[str, Any]:
+    execution = timeline.executions(job.pk).filter(pk=execution_id).first()
+    if execution is None:
+        raise Http404(_("This job has no such execution."))
+    (now,) = standing.of([job])
+    return {
+        "title": _("Execution #%d") % execution.pk,
+        "job": job,
+        "bar": timeline.bars(now, [execution])[0],
+        "execution": execution,
+        "error": execution.error,
+        "traceback": _traceback(job, execution.error),
+        "events": reading.page(request, "before", _events([execution.pk]), EVENTS_PAGE_SIZE),
+    }
+
+
+def _traceback(job: BatchJob, error: BatchJobError | None) -> tracebacks.Traceback:
+    return tracebacks.parse(masking.scrubbed(job, error.traceback) if error else "")
+
+
+def _events(execution_ids: list[int]) -> Any:
+    events = BatchJobEvent.objects.filter(execution__in=execution_ids).defer("state")
+    return events.exclude(kind=Kind.ITEM_SKIPPED).order_by("-execution_id", "-id")
+
+
+def _requests(request: HttpRequest, job: BatchJob) -> reading.Page[BatchJobEvent]:
+    """Return who did what. Each kind is read apart, straight from the index."""
+    events = job.events.defer("state", "cursor")
+    pages = [
+        reading.page(request, "requests_before", reading.newest(events, "kind", kind), PAGE_SIZE)
+        for kind in REQUESTS
+    ]
+    rows = sorted((row for page in pages for row in page.rows), key=attrgetter("pk"), reverse=True)
+    has_more = len(rows) > PAGE_SIZE or any(page.next_before for page in pages)
+    next_before = rows[PAGE_SIZE - 1].pk if has_more else None
+    return reading.Page(rows[:PAGE_SIZE], pages[0].parameter, pages[0].is_first, next_before)

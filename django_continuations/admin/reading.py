@@ -1,0 +1,50 @@
+"""Queries whose cost doesn't grow with the tables."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest
+
+COUNT_LIMIT = 1000
+LARGEST_ID = 2**63 - 1
+
+Row = TypeVar("Row", bound=Model)
+
+
+@dataclass(frozen=True)
+class Page(Generic[Row]):
+    """Part of a history, newest first."""
+
+    rows: list[Row]
+    parameter: str
+    is_first: bool
+    next_before: int | None
+
+
+def newest(rows: QuerySet[Row], column: str, value: Any) -> QuerySet[Row]:
+    """Filter on a column that is indexed together with the id, and put the newest first.
+
+    Given ``column = value``, PostgreSQL may walk the primary key in the hope of early matches,
+    and read millions of rows. Only the right index can serve this range in this order.
+    """
+    matching = rows.filter(**{f"{column}__gte": value, f"{column}__lte": value})
+    return matching.order_by(f"-{column}", "-id")
+
+
+def count(rows: QuerySet[Any], limit: int = COUNT_LIMIT) -> int:
+    """Count up to one past the limit."""
+    return rows.values("id")[: limit + 1].count()
+
+
+def page(request: HttpRequest, parameter: str, rows: QuerySet[Row], size: int) -> Page[Row]:
+    """Return the rows before the id that the query string gives."""
+    before = as_id(request.GET.get(parameter, ""))
+    found = list((rows.filter(pk__lt=before) if before else rows)[: size + 1])
+    next_before = found[size - 1].pk if len(found) > size else None
+    return Page(found[:size], parameter, not before, next_before)
+
+
+def as_id(text: str) -> int | None:
+    is_number = text.isdecimal() and len(text) <= len(str(LARGEST_ID))
+    return int(text) if is_number and int(text) <= LARGEST_ID else None

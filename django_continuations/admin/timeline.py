@@ -1,0 +1,53 @@
+"""Lays executions out along one axis of time."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Prefetch, QuerySet
+from django.utils import timezone
+
+from django_continuations.admin import reading
+from django_continuations.admin.standing import Standing
+from django_continuations.models import BatchJobError, BatchJobEvent, BatchJobExecution, Outcome
+from django_continuations.models.choices import ENDINGS
+
+NARROWEST_PERCENT = 1.5
+
+
+@dataclass(frozen=True)
+class Bar:
+    execution: BatchJobExecution
+    outcome: Outcome
+    duration: timedelta | None
+    left: str
+    width: str
+
+
+def executions(job_id: int) -> QuerySet[BatchJobExecution]:
+    endings = BatchJobEvent.objects.filter(kind__in=ENDINGS).defer("state").order_by()
+    errors = BatchJobError.objects.defer("traceback").order_by()
+    return reading.newest(BatchJobExecution.objects.all(), "job_id", job_id).prefetch_related(
+        Prefetch("events", endings, to_attr="endings"), Prefetch("errors", errors)
+    )
+
+
+def bars(standing: Standing, shown: list[BatchJobExecution]) -> list[Bar]:
+    if not shown:
+        return []
+    now = timezone.now()
+    start = min(execution.started_at for execution in shown)
+    span = max(execution.ended_at or now for execution in shown) - start
+
+    def percent(moment: datetime) -> float:
+        return 100 * max((moment - start) / (span or timedelta.resolution), 0)
+
+    def bar(execution: BatchJobExecution) -> Bar:
+        end = execution.ended_at or now
+        left = min(percent(execution.started_at), 100 - NARROWEST_PERCENT)
+        width = max(percent(end) - left, NARROWEST_PERCENT)
+        is_dead = execution.ending is None and standing.is_dead
+        outcome = Outcome.LOST if is_dead else Outcome(execution.outcome)
+        duration = None if is_dead else end - execution.started_at
+        return Bar(execution, outcome, duration, f"{left:.2f}%", f"{width:.2f}%")
+
+    return [bar(execution) for execution in shown]

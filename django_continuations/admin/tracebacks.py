@@ -1,0 +1,48 @@
+"""Tells a project's own frames from those of libraries in a stored traceback."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+_FRAME = re.compile(r'[ |]+File "(?P<path>[^"]*)", line (?P<line>\d+), in (?P<function>.*)')
+_LIBRARY = re.compile(r"/(site-packages|dist-packages|django_continuations|lib/python[\d.]+)/|^<")
+
+
+@dataclass
+class Passage:
+    # "own" or "library" for a frame, and "text" for the lines between frames.
+    kind: str
+    lines: list[str] = field(default_factory=list)
+    place: str = ""
+    function: str = ""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
+    @property
+    def code(self) -> str:
+        return self.lines[1].lstrip(" |") if len(self.lines) > 1 else ""
+
+
+@dataclass(frozen=True)
+class Traceback:
+    passages: list[Passage]
+
+    @property
+    def culprit(self) -> Passage | None:
+        """The innermost frame of the project's own code."""
+        return next((each for each in reversed(self.passages) if each.kind == "own"), None)
+
+
+def parse(text: str) -> Traceback:
+    passages = [Passage("text")]
+    for line in text.splitlines():
+        if frame := _FRAME.fullmatch(line):
+            kind = "library" if _LIBRARY.search(frame["path"]) else "own"
+            file = "/".join(PurePosixPath(frame["path"]).parts[-2:])
+            passages.append(Passage(kind, [], f"{file}:{frame['line']}", frame["function"]))
+        elif passages[-1].kind != "text" and not line.replace("|", " ").startswith("    "):
+            passages.append(Passage("text"))
+        passages[-1].lines.append(line)
+    return Traceback([passage for passage in passages if passage.lines])

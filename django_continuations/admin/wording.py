@@ -1,0 +1,102 @@
+"""Values, durations and reasons as the pages spell them."""
+
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from django.core.files.base import File
+from django.utils.formats import number_format
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from django_continuations import masking, registry
+from django_continuations.arguments import MissingMember
+from django_continuations.models import BatchJob, WaitingFor
+from django_continuations.steps.position import Reason
+
+REASONS = {
+    Reason.STOPPING.value: gettext_lazy("its worker was told to stop"),
+    Reason.ISOLATING.value: gettext_lazy("an isolated step runs by itself"),
+    Reason.TIME_SLICE.value: gettext_lazy("its time slice was over"),
+    Reason.WAITING.value: gettext_lazy("the step asked to wait"),
+    Reason.SHARING.value: gettext_lazy("the step was handed to shares"),
+    Reason.PAUSED.value: gettext_lazy("the job was paused"),
+    Reason.CANCELLED.value: gettext_lazy("the job was cancelled"),
+    "forced": gettext_lazy("by force"),
+}
+
+
+def type_name(stored: str) -> str:
+    job_type = registry.find(stored)
+    return str(capfirst(job_type._meta.verbose_name)) if job_type else stored
+
+
+def title(job: BatchJob) -> str:
+    return f"{type_name(job.type)} #{job.pk}"
+
+
+def number(value: int) -> str:
+    return number_format(value, force_grouping=True)
+
+
+def duration(length: timedelta, depth: int = 2) -> str:
+    """Return the largest units, ``depth`` of them at most."""
+    seconds = max(length.total_seconds(), 0)
+    if seconds < 1:
+        return _("%d ms") % (seconds * 1000)
+    if seconds < 10:
+        return _("%s s") % number_format(seconds, 1)
+    minutes, second = divmod(int(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    units = [(days, _("%d d")), (hour, _("%d h")), (minute, _("%d min")), (second, _("%d s"))]
+    while not units[0][0]:
+        del units[0]
+    return " ".join(unit % amount for amount, unit in units[:depth] if amount)
+
+
+def wait(waiting_for: str, left: timedelta | None) -> str:
+    if left and left > timedelta(0):
+        if waiting_for == WaitingFor.TIME:
+            return _("Waiting for its time, in %s.") % duration(left)
+        if waiting_for == WaitingFor.RETRY:
+            return _("Waiting for its next try, in %s.") % duration(left)
+    if waiting_for == WaitingFor.SLOT:
+        return _("Waiting for another job of its type to end.")
+    if waiting_for == WaitingFor.CODE:
+        return _("Waiting for a worker that knows its type.")
+    return _("Waiting for a worker.")
+
+
+def value(job: BatchJob, shown: Any) -> str:
+    """Return one of a job's values, masked, as text."""
+    return masking.scrubbed(job, _spell(masking.masked(job, shown)))
+
+
+def pairs(job: BatchJob, mapping: dict[Any, Any]) -> list[tuple[str, str]]:
+    """Return a job's arguments or state, masked, as names and text."""
+    masked = masking.masked(job, mapping)
+    return [(str(name), masking.scrubbed(job, _spell(item))) for name, item in masked.items()]
+
+
+def _spell(shown: Any, *, nested: bool = False) -> str:
+    match shown:
+        case dict():
+            items = (f"{name}: {_spell(item, nested=True)}" for name, item in shown.items())
+            return f"{{{', '.join(items)}}}"
+        case list() | tuple():
+            return f"[{', '.join(_spell(item, nested=True) for item in shown)}]"
+        case Enum():
+            return f"{type(shown).__name__}.{shown.name}"
+        case MissingMember():
+            return f"{shown.enum}.{shown.member}"
+        case File():
+            return str(shown.name)
+        case date() | time() | timedelta() | Decimal() | UUID():
+            return str(shown)
+        case str() if shown and shown.isprintable() and not nested:
+            return shown
+    return repr(shown)

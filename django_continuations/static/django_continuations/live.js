@@ -1,0 +1,118 @@
+// Keeps a page current by fetching it again and patching what differs, which leaves the focus,
+// selected text and open tracebacks as they are.
+"use strict";
+{
+  const TIMEOUT_MS = 15000;
+  const RETRY_MS = 3000;
+
+  const key = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
+
+  function patch(node, fresh) {
+    if (node.nodeType !== Node.ELEMENT_NODE) {
+      if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
+      return;
+    }
+    for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
+      const value = fresh.getAttribute(name);
+      if (name === "open" || value === node.getAttribute(name)) continue;
+      if (value === null) node.removeAttribute(name);
+      else node.setAttribute(name, value);
+    }
+    // An element with an id is never turned into another: a focused Pause can't become Cancel.
+    const old = Map.groupBy(contents(node), key);
+    const wanted = contents(fresh).map((child) => {
+      const match = old.get(key(child))?.shift();
+      if (match) patch(match, child);
+      return match ?? child;
+    });
+    const kept = new Set(wanted);
+    for (const child of [...node.childNodes]) if (!kept.has(child)) child.remove();
+    wanted.forEach((child, index) => {
+      if (node.childNodes[index] !== child) node.insertBefore(child, node.childNodes[index] ?? null);
+    });
+  }
+
+  // Space between blocks is dropped, or matching it up would move them and lose the focus.
+  function contents(node) {
+    const holdsBlocks = node.matches("div, section, ol, dl, table, tbody, tr, details, nav");
+    return [...node.childNodes].filter(
+      (child) => !(holdsBlocks && child.nodeType === Node.TEXT_NODE && !child.data.trim()),
+    );
+  }
+
+  function rows(page) {
+    const links = page.querySelectorAll("#result_list tbody [data-job]");
+    return new Map([...links].map((link) => [link.dataset.job, link.closest("tr")]));
+  }
+
+  function isChoosing(list) {
+    return (
+      list.querySelector(".action-select:checked, #result_list :focus-visible, .actions :focus") ||
+      list.querySelector("[name=action]")?.value
+    );
+  }
+
+  function patchList(list, page) {
+    const [shown, fresh] = [rows(document), rows(page)];
+    if (isChoosing(list) || String([...shown.keys()]) === String([...fresh.keys()])) {
+      for (const [id, row] of shown) {
+        const cells = fresh.get(id)?.cells ?? [];
+        [...cells].forEach((cell, index) => {
+          if (!cell.matches(".action-checkbox")) patch(row.cells[index], cell);
+        });
+      }
+      return [...shown.keys()].filter((id) => !fresh.has(id));
+    }
+    list.replaceWith(page.getElementById(list.getAttribute("id")));
+    const checkboxes = document.querySelectorAll("tr input.action-select");
+    if (checkboxes.length) window.Actions(checkboxes);
+    return [];
+  }
+
+  async function load(url) {
+    const response = await fetch(url, {
+      headers: { "X-Live-Update": "1" },
+      redirect: "error",
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    });
+    if (!response.ok) throw new Error(`${response.status} from ${url}`);
+    return new DOMParser().parseFromString(await response.text(), "text/html");
+  }
+
+  async function update(region) {
+    const page = await load(location.href);
+    document.title = page.title;
+    patch(region, page.getElementById(region.id));
+    const list = document.getElementById("changelist-form");
+    // Rows stay put while someone chooses among them, even those that have left the page.
+    const strays = list ? patchList(list, page) : [];
+    if (strays.length) {
+      const rest = await load(`?id__in=${strays}`);
+      if (isChoosing(list)) patchList(list, rest);
+    }
+  }
+
+  async function follow(region) {
+    const offline = document.getElementById("dc-offline");
+    let pause = 0;
+    while (region.dataset.interval) {
+      await new Promise((resolve) => setTimeout(resolve, Math.max(region.dataset.interval, pause)));
+      if (document.hidden) continue;
+      const began = performance.now();
+      try {
+        await update(region);
+        offline.hidden = true;
+        // A server that is struggling is asked less often.
+        pause = 2 * (performance.now() - began);
+      } catch {
+        offline.hidden = false;
+        pause = RETRY_MS;
+      }
+    }
+  }
+
+  document.addEventListener("DOMContentLoaded", () => {
+    const region = document.getElementById("dc-live");
+    if (region) follow(region);
+  });
+}

@@ -1,0 +1,67 @@
+"""Filters for the admin's templates. Whatever a job supplied goes through one that masks it."""
+
+from datetime import datetime
+
+from django import template
+from django.template.defaultfilters import date
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+
+from django_continuations import masking
+from django_continuations.admin import reading, wording
+from django_continuations.models import BatchJob
+from django_continuations.models.progress import Progress
+
+register = template.Library()
+
+register.filter("duration", wording.duration)
+register.filter("job_title", wording.title)
+register.filter("number", wording.number)
+register.filter("pairs", wording.pairs)
+register.filter("type_name", wording.type_name)
+
+
+@register.filter
+def masked(value: object, job: BatchJob) -> str:
+    return wording.value(job, value)
+
+
+@register.filter
+def scrubbed(text: str, job: BatchJob) -> str:
+    return masking.scrubbed(job, text)
+
+
+@register.filter
+def shorten(text: str, length: int) -> str:
+    """Like ``truncatechars``, which reads all of a long text and normalizes it."""
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+@register.filter
+def capped(count: int) -> str:
+    is_capped = count > reading.COUNT_LIMIT
+    return f"{wording.number(reading.COUNT_LIMIT)}+" if is_capped else wording.number(count)
+
+
+@register.filter
+def percent(progress: Progress) -> int:
+    """Round down, so that 100 means finished."""
+    return min(100 * progress.done // progress.total, 100) if progress.total else 100
+
+
+@register.filter
+def reason(stored: str) -> str:
+    return str(wording.REASONS.get(stored, stored))
+
+
+@register.filter(expects_localtime=True)
+def moment(at: datetime) -> str:
+    return date(at, "Y-m-d H:i:s")
+
+
+@register.filter(expects_localtime=True)
+def ago(at: datetime) -> str:
+    age = timezone.now() - at
+    text = _("just now") if age.total_seconds() < 10 else _("%s ago") % wording.duration(age, 1)
+    return format_html('<time datetime="{}" title="{}">{}</time>', at.isoformat(), moment(at), text)
