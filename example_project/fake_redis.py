@@ -1,0 +1,12 @@
+"""Serves a stand-in for Redis on the given port, for a demo on a machine that has none."""
+
+import socket
+import sys
+
+from fakeredis import TcpFakeServer
+
+if __name__ == "__main__":
+    with TcpFakeServer(("127.0.0.1", int(sys.argv[1]))) as server:
+        # It writes each reply of a pipeline separately, which Nagle's algorithm would delay.
+        server.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server.serve_forever()

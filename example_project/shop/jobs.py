@@ -1,0 +1,108 @@
+"""The shop's job types. A module named ``jobs`` is found in every installed app."""
+
+import time
+
+from django.core.exceptions import ValidationError
+from django.core.files import File
+from django.db.models import Sum
+
+from django_continuations import ContinuableJob, Csv, Step
+from django_continuations.models import BatchJob
+from shop import courier
+from shop.models import Order, Product
+
+
+class BackfillOrderTotals(ContinuableJob, BatchJob):
+    """Work out the total of every order that has none."""
+
+    class Meta:
+        proxy = True
+
+    def perform(self, seconds_between_orders: float = 0.0) -> None:
+        orders = Order.objects.filter(total=None).prefetch_related("lines")
+
+        @self.step
+        def add_up(step: Step) -> None:
+            for order in step.iterate(orders):
+                # The order, the count and the cursor commit together, so even a crash can't
+                # make the job count an order twice.
+                with step.atomic():
+                    order.total = sum(line.amount for line in order.lines.all())
+                    order.save(update_fields=["total"])
+                    self.state["orders"] = self.state.get("orders", 0) + 1
+                time.sleep(seconds_between_orders)
+
+
+class ImportPrices(ContinuableJob, BatchJob):
+    """Add or update products from a CSV file with the columns SKU, Name and Price."""
+
+    class Meta:
+        proxy = True
+
+    def perform(self, price_list: File) -> None:  # type: ignore[type-arg]
+        @self.step
+        def import_rows(step: Step) -> None:
+            for row in step.iterate(Csv(price_list, columns=["SKU", "Name", "Price"])):
+                # A bad row is rolled back, and listed with its line on the job's page.
+                with step.skipping(ValidationError, limit=20), step.atomic():
+                    self.import_row(row)
+
+    def import_row(self, row: dict[str, str]) -> None:
+        sku = row["SKU"].strip()
+        product = Product.objects.filter(sku=sku).first() or Product(sku=sku)
+        product.name = row["Name"].strip()
+        product.price = row["Price"].strip()
+        product.full_clean()
+        change = "updated" if product.pk else "added"
+        product.save()
+        self.state[change] = self.state.get(change, 0) + 1
+
+
+class ShipOrders(ContinuableJob, BatchJob):
+    """Pack the paid orders, book a parcel for each, and hand them to the courier."""
+
+    steps = ["pack", "book_parcels", "hand_over"]
+    # Wait for a person. By default, a job that was making progress resumes by itself.
+    fail_on = (courier.CourierError,)
+
+    class Meta:
+        proxy = True
+
+    def pack(self, step: Step) -> None:
+        for orders in step.querysets(Order.objects.filter(status=Order.Status.PAID)):
+            orders.update(status=Order.Status.PACKED)
+
+    def book_parcels(self, step: Step) -> None:
+        for order in step.iterate(Order.objects.filter(status=Order.Status.PACKED)):
+            # No transaction can undo a call to an outside service. After a crash this one is
+            # made again with the same key, so the courier books no second parcel.
+            order.tracking_code = courier.book_parcel(
+                order.pk, idempotency_key=step.idempotency_key
+            )
+            order.status = Order.Status.BOOKED
+            order.save(update_fields=["status", "tracking_code"])
+
+    def hand_over(self, step: Step) -> None:
+        for orders in step.querysets(Order.objects.filter(status=Order.Status.BOOKED)):
+            orders.update(status=Order.Status.SHIPPED)
+
+
+class CountSales(ContinuableJob, BatchJob):
+    """Count the units sold of each product, on several workers at once."""
+
+    class Meta:
+        proxy = True
+
+    def perform(self, partitions: int = 4) -> None:
+        # Each share gets its own part of the products, and its own copy of the state.
+        @self.step(partitions=partitions)
+        def count(step: Step) -> None:
+            for product in step.iterate(Product.objects.all()):
+                units = product.lines.aggregate(units=Sum("quantity", default=0))["units"]
+                with step.atomic():
+                    Product.objects.filter(pk=product.pk).update(units_sold=units)
+                    self.state["units"] = self.state.get("units", 0) + units
+
+        @self.step
+        def add_up() -> None:
+            self.state["units"] = sum(share.state.get("units", 0) for share in self.shares("count"))
