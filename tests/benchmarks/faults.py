@@ -114,8 +114,10 @@ def recovery(lab):
         tables.finish(job)
         return tables.tally().first - back
 
-    kills = {kill_horse: ("The work horse is killed", 0.5)}
-    kills[kill_worker] = ("The worker is killed and a new one started", 1.6)
+    kills = {
+        kill_horse: ("The work horse is killed", 0.5),
+        kill_worker: ("The worker is killed and a new one started", 1.6),
+    }
     cases = [(kill, atomic) for kill in kills for atomic in (False, True)]
     trials = interleave(lab.size(3, 1), cases, crash)
     for kill, (name, target) in kills.items():

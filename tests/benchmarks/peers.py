@@ -14,9 +14,10 @@ from tests.support.workers import send
 
 PAUSE = 0.002
 GUARANTEES = """\
-The guarantees differ. Only `step.atomic()` commits a row's work together with its position, so only
-it never repeats a row. With Django's ORM, both peers save after the work, however often they save.
-`advance()` and `iterate()` write to the database by the clock, not at every checkpoint."""
+The guarantees differ. Of these, only `step.atomic()` commits a row's work together with its
+position, and so never repeats a row. Both peers save after the work, however often they save. (DBOS
+has exactly-once transactions too, but through SQLAlchemy and not Django's ORM.) `advance()` and
+`iterate()` write to the database by the clock, not at every checkpoint."""
 FAULTS = """\
 On SIGTERM, django-continuations saves its position and queues the job for any worker.
 django-maintenance-tasks works on to the end of its 120 s time slice. DBOS has no handler, so it
@@ -56,7 +57,7 @@ def speed(lab):
 
     def run(contender, rows, **work):
         worker = _start(lab, contender, rows, **work)
-        tables.wait_for_row(rows, lambda: worker.log)
+        tables.wait_for_row(rows, worker)
         return tables.tally().seconds
 
     _migrate(lab)
@@ -104,7 +105,7 @@ def faults(lab):
         if needs_recover:
             settings = {"MAINTENANCE_TASKS": {"STALE_AFTER": 0}}
             _manage(lab, contender.stack, "maintenance_tasks", "recover", settings=settings)
-        tables.wait_for_row(rows, lambda: worker.log)
+        tables.wait_for_row(rows, worker)
         return moved and moved - killed, tables.tally(once=False).repeated
 
     def line(measure, samples, otherwise):

@@ -90,14 +90,15 @@ def tally(*, finished=True, once=True):
     return Tally(found["done"], repeated, found["first"], found["last"])
 
 
-def wait_for_row(pk, describe):
+def wait_for_row(pk, worker):
     touched = Row.objects.filter(pk=pk, hits__gt=0)
-    wait_until(touched.exists, 300, describe=describe, interval=0.1)
+    wait_until(lambda: touched.exists() or not worker.running, 300, interval=0.1)
+    assert touched.exists(), worker.log
 
 
 def wait_for_some_work(worker):
     """Return the id of the process that does the work, at a random moment early in it."""
-    wait_for_row(1, lambda: worker.log)
+    wait_for_row(1, worker)
     time.sleep(random.uniform(0.1, 0.4))
     return Row.objects.get(pk=1).pid
 
