@@ -6,8 +6,10 @@ from django_continuations.testing.interrupting import (
     interrupt_after_step,
     interrupt_during_step,
 )
+from django_continuations.testing.resumable import assert_resumable
 
 __all__ = [
+    "assert_resumable",
     "crash_during_step",
     "interrupt_after_step",
     "interrupt_during_step",

@@ -1,5 +1,6 @@
 """Stands in for the workers: runs enqueued jobs in this process, without waiting."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.db.models import QuerySet
@@ -45,7 +46,9 @@ def run_round(jobs: QuerySet[Any]) -> list[int]:
     return ids
 
 
-def run_until_done(jobs: QuerySet[Any], max_rounds: int) -> list[int]:
+def run_until_done(
+    jobs: QuerySet[Any], max_rounds: int, after_round: Callable[[], None] = lambda: None
+) -> list[int]:
     ids: list[int] = []
     rounds = idle_rounds = 0
     before = None
@@ -60,6 +63,7 @@ def run_until_done(jobs: QuerySet[Any], max_rounds: int) -> list[int]:
         executed = run_round(jobs)
         if not executed:
             raise _endless(jobs, "can't start")
+        after_round()
         ids += executed
         rounds += 1
         before = positions

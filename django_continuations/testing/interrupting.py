@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from django_continuations.job import ContinuableJob
-from django_continuations.running.runner import Runner, SimulatedCrash, observers
+from django_continuations.models import BatchJob
+from django_continuations.running.runner import Runner
+from django_continuations.signals import execution_failed
 from django_continuations.steps.position import Moment, Point
+from django_continuations.testing.faults import crash, observing, stop
 
 __tracebackhide__ = True
 
@@ -37,21 +40,9 @@ def crash_during_step(
     return _set(Trap(job_type, name, moments, crash, cursor, after_items))
 
 
-def stop(runner: Runner) -> None:
-    runner.host.stop()
-
-
-def crash(runner: Runner) -> None:
-    raise SimulatedCrash
-
-
-@contextmanager
-def observing(observer: Callable[[Runner, Point], None]) -> Iterator[None]:
-    observers.append(observer)
-    try:
-        yield
-    finally:
-        observers.remove(observer)
+def check_job_type(job_type: object) -> None:
+    if not (isinstance(job_type, type) and issubclass(job_type, ContinuableJob)):
+        raise TypeError(f"Pass a job type, which is a class, not {job_type!r}.")
 
 
 @dataclass(eq=False)
@@ -69,8 +60,7 @@ class Trap:
     cursors_seen: list[Any] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.job_type, type) and issubclass(self.job_type, ContinuableJob)):
-            raise TypeError(f"Pass a job type, which is a class, not {self.job_type!r}.")
+        check_job_type(self.job_type)
         if not isinstance(self.step, str):
             raise TypeError(f"Pass the step's name, not {self.step!r}.")
         if self.after_items is None:
@@ -131,7 +121,17 @@ class Trap:
 
 @contextmanager
 def _set(trap: Trap) -> Iterator[None]:
-    with observing(trap):
-        yield
+    errors: list[str] = []
+
+    def note_error(job: BatchJob, **kwargs: Any) -> None:
+        if isinstance(job, trap.job_type):
+            errors.append(f"\n{job} raised {job.errors.last()}")
+
+    execution_failed.connect(note_error)
+    try:
+        with observing(trap):
+            yield
+    finally:
+        execution_failed.disconnect(note_error)
     if not trap.is_sprung:
-        raise AssertionError(trap.miss())
+        raise AssertionError(trap.miss() + "".join(errors[-1:]))
