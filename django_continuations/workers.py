@@ -7,19 +7,19 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+import redis
 import rq
 from django.conf import settings
-from django.db import connections
-from redis import RedisError
 from rq import worker_registration
 from rq.exceptions import DeserializationError, StopRequested
 from rq.job import Job
 
 # delivery is imported here so that each horse doesn't have to.
 from django_continuations.queues import delivery, messages, presence, sweep  # noqa: F401
-from django_continuations.running import recovery
+from django_continuations.running import recovery, sessions
 
 if TYPE_CHECKING:
     Base = rq.Worker
@@ -27,6 +27,8 @@ else:
     Base = object
 
 logger = logging.getLogger("django_continuations")
+
+_REDIS_IS_AWAY = (redis.ConnectionError, redis.TimeoutError)
 
 
 class ContinuationsWorkerMixin(Base):
@@ -38,45 +40,53 @@ class ContinuationsWorkerMixin(Base):
     # The job whose message is in hand, if it is one of this app's.
     _job_id: int | None = None
     _horse_is_frozen = False
+    _is_sweeping = False
     _last_trouble = ""
 
     def dequeue_job_and_maintain_ttl(self, timeout: Any, max_idle_time: Any = None) -> Any:
-        dequeue: Any = super().dequeue_job_and_maintain_ttl
         if timeout is None:
-            if not (result := dequeue(None)):
-                with self._sweeping():
-                    if self._sweeper:
-                        self._sweeper.sweep_now()
-            return result or dequeue(None)
+            return self._pop_in_burst()
         idle_since = time.monotonic()
         while max_idle_time is None or time.monotonic() - idle_since < max_idle_time:
             with self._sweeping():
-                self._register_again()
                 if self._sweeper:
                     self._sweeper.take_turn()
-            if result := dequeue(sweep.TURN_SECONDS, sweep.TURN_SECONDS):
-                return result
+            try:
+                if result := self._pop(sweep.TURN_SECONDS):
+                    return result
+            except _REDIS_IS_AWAY:
+                time.sleep(sweep.TURN_SECONDS)
         return None
+
+    def prepare_execution(self, job: Job) -> Any:
+        execution = super().prepare_execution(job)
+        # RQ notes a stop, for the job to read, only from now on.
+        if self._stop_requested:
+            self.set_shutdown_requested_date()
+        return execution
 
     def execute_job(self, job: Job, queue: rq.Queue) -> None:
         with suppress(DeserializationError):
             self._job_id = job.args[0] if job.func_name == messages.FUNCTION else None
         if self._job_id is None:
-            return super().execute_job(job, queue)
+            super().execute_job(job, queue)
+            return
         interval = self.job_monitoring_interval
         self.job_monitoring_interval = min(interval, presence.VOUCH_EVERY_SECONDS)
         try:
             super().execute_job(job, queue)
-        except RedisError:
+        except _REDIS_IS_AWAY:
             # The outcome is in SQL, so RQ's own record of it is not worth a dead worker.
-            self._wait_for_redis()
+            self.executions.clear()
         finally:
             self._job_id, self.job_monitoring_interval = None, interval
 
     def fork_work_horse(self, job: Job, queue: rq.Queue) -> None:
-        self._close_database()
+        # Every horse would share the socket that a sweep has opened.
+        sessions.close_all()
         if self._job_id is None:
-            return super().fork_work_horse(job, queue)
+            super().fork_work_horse(job, queue)
+            return
         # The horse unblocks it once its handler is in, so an early SIGTERM waits for that.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         try:
@@ -97,8 +107,9 @@ class ContinuationsWorkerMixin(Base):
 
     def maintain_heartbeats(self, job: Job, *args: Any, **kwargs: Any) -> None:
         if self._job_id is None:
-            return super().maintain_heartbeats(job, *args, **kwargs)
-        with suppress(RedisError):
+            super().maintain_heartbeats(job, *args, **kwargs)
+            return
+        with suppress(redis.RedisError):
             if not self._horse_is_frozen:
                 presence.vouch(job.origin, self._job_id)
             super().maintain_heartbeats(job, *args, **kwargs)
@@ -109,6 +120,14 @@ class ContinuationsWorkerMixin(Base):
                 recovery.recover_worker(self._job_id, self.name)
         super().handle_work_horse_killed(*args, **kwargs)  # type: ignore[no-untyped-call]
 
+    def request_stop(self, signum: int, frame: FrameType | None) -> None:
+        try:
+            super().request_stop(signum, frame)  # type: ignore[no-untyped-call]
+        except StopRequested:
+            # Anywhere else, it could drop a message that Redis has just handed over.
+            if self._is_sweeping:
+                raise
+
     def handle_warm_shutdown_request(self) -> None:
         self._stop_requested = True
         if self._job_id is not None and self.horse_pid:
@@ -117,14 +136,57 @@ class ContinuationsWorkerMixin(Base):
         super().handle_warm_shutdown_request()  # type: ignore[no-untyped-call]
 
     def set_shutdown_requested_date(self) -> None:
-        with suppress(RedisError):
+        with suppress(*_REDIS_IS_AWAY):
             super().set_shutdown_requested_date()  # type: ignore[no-untyped-call]
+
+    def heartbeat(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            super().heartbeat(*args, **kwargs)
+        except _REDIS_IS_AWAY:
+            # The one way out of the loop in which RQ waits for Redis.
+            if self._stop_requested:
+                raise StopRequested from None
+
+    def check_for_suspension(self, burst: bool) -> None:
+        with suppress(*_REDIS_IS_AWAY):
+            super().check_for_suspension(burst)
+
+    def run_maintenance_tasks(self) -> None:
+        with suppress(*_REDIS_IS_AWAY):
+            super().run_maintenance_tasks()  # type: ignore[no-untyped-call]
+
+    def teardown(self) -> None:
+        with suppress(*_REDIS_IS_AWAY):
+            super().teardown()  # type: ignore[no-untyped-call]
 
     def unsubscribe(self) -> None:
         # RQ wakes the thread and then stops it. Woken first, it can go back to a 60 s wait.
         if running := getattr(self.pubsub_thread, "_running", None):
             running.clear()
         super().unsubscribe()  # type: ignore[no-untyped-call]
+
+    def _pop_in_burst(self) -> Any:
+        if result := self._pop(None):
+            return result
+        with self._sweeping():
+            if self._sweeper:
+                self._sweeper.sweep_now()
+        return self._pop(None)
+
+    def _pop(self, seconds: Any) -> Any:
+        result = None
+        if not self._stop_requested:
+            self._register_again()
+            result = super().dequeue_job_and_maintain_ttl(seconds, seconds)
+        if not self._stop_requested:
+            return result
+        if result:
+            job, queue = result
+            with self.connection.pipeline() as pipeline:
+                pipeline.lrem(queue.intermediate_queue_key, 1, job.id)
+                queue.push_job_id(job.id, pipeline, at_front=True)
+                pipeline.execute()
+        raise StopRequested
 
     @cached_property
     def _sweeper(self) -> sweep.Sweeper | None:
@@ -135,38 +197,23 @@ class ContinuationsWorkerMixin(Base):
     def _sweeping(self) -> Iterator[None]:
         """Keep the worker going, and its plain jobs running, whatever goes wrong in the block."""
         try:
+            self._is_sweeping = True
             yield
-        except (StopRequested, RedisError):
+        except (StopRequested, *_REDIS_IS_AWAY):
             pass
         except Exception as error:
             if self._last_trouble != repr(error):
                 self._last_trouble = repr(error)
                 logger.warning("Can't look for jobs to recover; trying on.", exc_info=True)
-            self._close_database()
-        # A stop that arrives here raises an Exception, which the block may have swallowed.
-        if self._stop_requested and self._job_id is None:
-            raise StopRequested
-
-    def _close_database(self) -> None:
-        """Close what a sweep opened, or every horse would share its socket."""
-        for connection in connections.all(initialized_only=True):
-            if not connection.in_atomic_block:
-                connection.close()
-                if connection.settings_dict["OPTIONS"].get("pool"):
-                    connection.close_pool()  # type: ignore[attr-defined]
+            sessions.close_all()
+        finally:
+            self._is_sweeping = False
 
     def _register_again(self) -> None:
         """Return to RQ's list of workers after Redis has lost it."""
         if not self.connection.sismember(self.redis_workers_keys, self.key):
             self.connection.hset(self.key, mapping=self.serialize())
             worker_registration.register(self)
-
-    def _wait_for_redis(self) -> None:
-        while not self._stop_requested:
-            with suppress(RedisError):
-                self.connection.ping()
-                return
-            time.sleep(sweep.TURN_SECONDS)
 
 
 class Worker(ContinuationsWorkerMixin, rq.Worker):

@@ -1,6 +1,6 @@
 """What Redis can tell about whether an execution's process exists."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 from redis import RedisError
@@ -41,25 +41,35 @@ class Presence:
             subscription.close()
 
 
-def has_left(queue_name: str, token: str, run: str) -> bool:
-    """Tell whether a subscription is gone. After a restart of Redis, that means nothing."""
-    with suppress(RedisError):
-        if run:
-            redis = _redis(queue_name)
+class Inquiry:
+    """Questions about executions. A Redis that fails is asked no more, as each try may hang."""
+
+    def __init__(self) -> None:
+        self._out_of_reach: set[str] = set()
+
+    def has_left(self, queue_name: str, token: str, run: str) -> bool:
+        """Tell whether a subscription is gone. After a restart of Redis, that means nothing."""
+
+        def question(redis: Any) -> bool:
             ((_, subscribers),) = redis.pubsub_numsub(_channel(token))
             return not subscribers and _run(redis) == run
-    return False
+
+        return bool(run) and self._ask(queue_name, question)
+
+    def is_vouched_for(self, queue_name: str, job_id: int) -> bool:
+        return self._ask(queue_name, lambda redis: redis.exists(_voucher(job_id)))
+
+    def _ask(self, queue_name: str, question: Callable[[Any], object]) -> bool:
+        try:
+            return queue_name not in self._out_of_reach and bool(question(_redis(queue_name)))
+        except RedisError:
+            self._out_of_reach.add(queue_name)
+            return False
 
 
 def vouch(queue_name: str, job_id: int) -> None:
     """Say, as a horse's parent, that it is running, even if it holds the GIL and can't beat."""
     _redis(queue_name).set(_voucher(job_id), 1, ex=VOUCH_SECONDS)
-
-
-def is_vouched_for(queue_name: str, job_id: int) -> bool:
-    with suppress(RedisError):
-        return bool(_redis(queue_name).exists(_voucher(job_id)))
-    return False
 
 
 def _redis(queue_name: str) -> Any:

@@ -4,6 +4,7 @@ The workers on one Redis take turns, and a turn that finds nothing costs one que
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -23,8 +24,9 @@ SLOT_TURN_SECONDS = 2.0
 BATCH = 500
 # A message is pushed just after its commit, and claimed just after it is popped.
 PUSH_SECONDS = 0.5
-# How many sweeps in a row must see something that could also be a moment's delay.
-LOOKS = 4
+# What could also be a moment's delay is believed once a sweep sees it again this much later.
+SECOND_LOOK_SECONDS = 1.0
+MEMORY_SECONDS = 3600
 
 
 class _Row(NamedTuple):
@@ -36,6 +38,7 @@ class _Row(NamedTuple):
     age: float | None
     status: str
     message_key: str
+    heartbeat_at: float | None
 
 
 class Sweeper:
@@ -69,20 +72,27 @@ class Sweeper:
         with database.connection().cursor() as cursor:
             cursor.execute(self._probe, self._names * 2)
             found = [_Row(*row) for row in cursor.fetchall()]
-        for row in found:
-            if row.status == Status.RUNNING:
-                self._recover_if_dead(Pulse(*row[:6]), patient)  # type: ignore[arg-type]
-            elif row.age is None:
-                due = BatchJob.objects.filter(queue_name__in=self._names, wake_at__lte=Clock())
-                queueing.send_anew(due.order_by("wake_at"), BATCH)
-            elif not patient or row.age > PUSH_SECONDS:
-                self._resend_if_lost(Message(row.queue_name, row.id, row.message_key), patient)
+        # A stack, so that an error with one job holds up none of the others.
+        with ExitStack() as stack:
+            for row in reversed(found):
+                stack.callback(self._attend, row, patient)
 
-    def _recover_if_dead(self, pulse: Pulse, patient: bool) -> None:
+    def _attend(self, row: _Row, patient: bool) -> None:
+        if row.status == Status.RUNNING:
+            self._recover_if_dead(row, patient)
+        elif row.age is None:
+            due = BatchJob.objects.filter(queue_name__in=self._names, wake_at__lte=Clock())
+            queueing.send_anew(due.order_by("wake_at"), BATCH)
+        elif not patient or row.age > PUSH_SECONDS:
+            self._resend_if_lost(Message(row.queue_name, row.id, row.message_key), patient)
+
+    def _recover_if_dead(self, row: _Row, patient: bool) -> None:
+        pulse = Pulse._make(row[: len(Pulse._fields)])
         verdict = liveness.judge(pulse)
         # After the database has been away, every lease looks expired until its next beat.
         if verdict is Verdict.DEAD or (
-            verdict is Verdict.EXPIRED and (not patient or self._is_confirmed(pulse.token))
+            verdict is Verdict.EXPIRED
+            and (not patient or self._is_confirmed(f"{pulse.token}:{row.heartbeat_at}"))
         ):
             recovery.recover(pulse.job_id, pulse.token, wait=False)
 
@@ -124,8 +134,9 @@ class Sweeper:
 
     def _is_confirmed(self, suspect: str) -> bool:
         key = f"{self._prefix}:looks:{suspect}"
-        looks, _ = self._redis.pipeline().incr(key).expire(key, 600).execute()
-        return bool(looks >= LOOKS)
+        # The key's time to live tells its age, by a clock that the whole fleet shares.
+        _, left = self._redis.pipeline().set(key, 1, nx=True, ex=MEMORY_SECONDS).pttl(key).execute()
+        return bool(MEMORY_SECONDS - left / 1000 >= SECOND_LOOK_SECONDS)
 
 
 def _probe(queue_count: int) -> str:
@@ -134,8 +145,8 @@ def _probe(queue_count: int) -> str:
     clock = database.CLOCK_SQL[connection.vendor]
     select = (
         "SELECT id, execution_token, queue_name, presence_run, runs_inline,"
-        f" {clock} - COALESCE(heartbeat_at, message_sent_at) AS age, status, message_key"
-        f" FROM {connection.ops.quote_name(BatchJob._meta.db_table)} WHERE"
+        f" {clock} - COALESCE(heartbeat_at, message_sent_at) AS age, status, message_key,"
+        f" heartbeat_at FROM {connection.ops.quote_name(BatchJob._meta.db_table)} WHERE"
     )
     queues = ", ".join(["%s"] * queue_count)
     parts = [

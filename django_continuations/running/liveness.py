@@ -8,7 +8,7 @@ from django.db.models import F
 
 from django_continuations.models import BatchJob, Status
 from django_continuations.models.database import Clock
-from django_continuations.queues import presence
+from django_continuations.queues.presence import Inquiry
 from django_continuations.running import lockfile
 
 HEARTBEAT_SECONDS = 0.25
@@ -42,10 +42,13 @@ def pulses(job_ids: Iterable[int]) -> list[Pulse]:
 
 def alive(job_ids: Iterable[int]) -> set[int]:
     """Return those of the jobs that a live process holds, in one query."""
-    return {pulse.job_id for pulse in pulses(job_ids) if judge(pulse) is Verdict.ALIVE}
+    inquiry = Inquiry()
+    return {pulse.job_id for pulse in pulses(job_ids) if judge(pulse, inquiry) is Verdict.ALIVE}
 
 
-def judge(pulse: Pulse) -> Verdict:
+def judge(pulse: Pulse, inquiry: Inquiry | None = None) -> Verdict:
+    """Share one ``inquiry`` between many pulses, so that a Redis that hangs does so once."""
+    inquiry = inquiry or Inquiry()
     lock = lockfile.look(pulse.token)
     if lock and not lock.is_held:
         return Verdict.DEAD
@@ -53,8 +56,8 @@ def judge(pulse: Pulse) -> Verdict:
     # Nobody is waiting to take over an inline run, so it may be as slow as it likes.
     if silence < MISSED_BEATS_SECONDS or (lock and pulse.runs_inline):
         return Verdict.ALIVE
-    if not lock and presence.has_left(pulse.queue_name, pulse.token, pulse.presence_run):
+    if not lock and inquiry.has_left(pulse.queue_name, pulse.token, pulse.presence_run):
         return Verdict.DEAD
-    if silence < LEASE_SECONDS or presence.is_vouched_for(pulse.queue_name, pulse.job_id):
+    if silence < LEASE_SECONDS or inquiry.is_vouched_for(pulse.queue_name, pulse.job_id):
         return Verdict.ALIVE
     return Verdict.EXPIRED

@@ -41,7 +41,7 @@ def path(token: str) -> Path:
 @contextmanager
 def holding(token: str) -> Iterator[None]:
     try:
-        descriptor = os.open(path(token), os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o644)
+        descriptor = os.open(path(token), os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
     except OSError:
         if is_sole_witness():
             raise
@@ -62,23 +62,52 @@ def holding(token: str) -> Iterator[None]:
 
 def look(token: str) -> Sighting | None:
     """Return None where the file can't tell."""
+    for name in _names(token):
+        try:
+            return _sighting(name)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            return None
+    return Sighting(False, 0.0) if is_sole_witness() else None
+
+
+def touch(token: str) -> bool:
+    """Beat, and tell whether the holder is still welcome."""
     try:
-        with path(token).open("rb") as file:
-            silence = time.time() - os.fstat(file.fileno()).st_mtime
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return Sighting(True, silence)
-            return Sighting(False, silence)
+        os.utime(path(token))
     except FileNotFoundError:
-        return Sighting(False, 0.0) if is_sole_witness() else None
-    except OSError:
-        return None
+        return False
+    return True
+
+
+def evict(token: str) -> None:
+    """Have the holder's next ``touch`` fail. Until it has gone, it still shows as alive."""
+    if (lock := look(token)) and not lock.is_held:
+        return remove(token)
+    with suppress(OSError):
+        os.rename(*_names(token))
 
 
 def remove(token: str) -> None:
-    with suppress(OSError):
-        path(token).unlink()
+    for name in _names(token):
+        with suppress(OSError):
+            name.unlink()
+
+
+def _names(token: str) -> tuple[Path, Path]:
+    name = path(token)
+    return name, name.with_suffix(".evicted")
+
+
+def _sighting(name: Path) -> Sighting:
+    with name.open("rb") as file:
+        silence = time.time() - os.fstat(file.fileno()).st_mtime
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return Sighting(True, silence)
+        return Sighting(False, silence)
 
 
 def _let_go_in_child() -> None:

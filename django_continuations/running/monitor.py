@@ -1,10 +1,10 @@
 """The threads beside an execution: one paces and watches it, one shows that it is alive."""
 
-import os
 import signal
+import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from time import monotonic
 from types import FrameType
 
@@ -75,7 +75,7 @@ class Monitor:
             if self._abort:
                 continuation.halt_with(self._abort)
                 self._abandon_at = now + 2 * GRACE_SECONDS
-                signal.pthread_kill(self._thread_id, ABORT_SIGNAL)
+                self._break_in()
         elif now > self._abandon_at:
             self._abandon_at = float("inf")
             self._abandon(self._abort)
@@ -92,14 +92,20 @@ class Monitor:
             )
         return None
 
+    def _break_in(self) -> None:
+        signal.pthread_kill(self._thread_id, ABORT_SIGNAL)
+        # A signal's handler would wait for the end of SQLite's query.
+        for connection in self._continuation.connections:
+            if isinstance(driver := connection.connection, sqlite3.Connection):
+                with suppress(sqlite3.ProgrammingError):
+                    driver.interrupt()
+
     def _raise_abort(self, signum: int, frame: FrameType | None) -> None:
         if self._is_performing and self._abort:
             raise self._abort
 
     def _touch(self) -> None:
-        try:
-            os.utime(lockfile.path(self._journal.token))
-        except FileNotFoundError:
+        if not lockfile.touch(self._journal.token):
             self._journal.is_replaced = True
 
     def _beat(self) -> None:

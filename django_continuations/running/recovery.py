@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from django_continuations.models import BatchJob, BatchJobExecution, Kind, Status
+from django_continuations.queues.presence import Inquiry
 from django_continuations.running import liveness, lockfile, outcome, sessions
 from django_continuations.transitions import ownership, rows
 
@@ -18,10 +19,11 @@ def recover_family(job: BatchJob) -> list[int]:
 
 def recover_dead(job_ids: Iterable[int]) -> list[int]:
     """Recover those of the jobs whose process is dead, and return their ids."""
+    inquiry = Inquiry()
     return [
         pulse.job_id
         for pulse in liveness.pulses(job_ids)
-        if liveness.judge(pulse) is not liveness.Verdict.ALIVE
+        if liveness.judge(pulse, inquiry) is not liveness.Verdict.ALIVE
         and recover(pulse.job_id, pulse.token)
     ]
 
@@ -57,5 +59,5 @@ def evict(token: str) -> None:
     """Free the database locks of an execution that is about to lose its job."""
     sessions.end(token)
     if lockfile.is_sole_witness():
-        # Its heartbeat will miss the file, and end the execution.
-        lockfile.remove(token)
+        # SQLite has no sessions to end, so the execution is asked to end itself.
+        lockfile.evict(token)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from django.db import Error
+from django.db import Error, connections
 from django.db.backends.signals import connection_created
 
 from django_continuations.models import database
@@ -17,7 +17,7 @@ from django_continuations.models import database
 _OWN_NAME = "split_part(current_setting('application_name'), ' job:', 1)"
 _MARK = {
     "postgresql": f"SELECT set_config('application_name', left({_OWN_NAME}, 26) || %s, false)",
-    "mysql": "SELECT GET_LOCK(%s, 0)",
+    "mysql": "SELECT GET_LOCK(%s, 1)",
 }
 _UNMARK = {
     "postgresql": f"SELECT set_config('application_name', {_OWN_NAME}, false), %s",
@@ -40,17 +40,18 @@ def marked(token: str, *, reused: bool) -> Iterator[None]:
         yield
         return
 
-    def mark(connection: Any, **kwargs: Any) -> None:
+    def mark_again(connection: Any, **kwargs: Any) -> None:
         if connection is own:
+            # The server may not have noticed that the old one is gone, and still hold its locks.
+            end(token)
             _run(_MARK, _mark(token))
 
-    own.ensure_connection()
-    mark(own)
-    connection_created.connect(mark)
+    _run(_MARK, _mark(token))
+    connection_created.connect(mark_again)
     try:
         yield
     finally:
-        connection_created.disconnect(mark)
+        connection_created.disconnect(mark_again)
         if reused:
             with suppress(Error):
                 _run(_UNMARK, _mark(token))
@@ -63,6 +64,21 @@ def end(token: str) -> None:
             for (session,) in _run(_FIND, _mark(token)):
                 if session:
                     _run(_END, session)
+
+
+def close_all() -> None:
+    """Close this thread's connections and the pools behind them, as before a fork."""
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:
+            connection.close()
+            if connection.settings_dict["OPTIONS"].get("pool"):
+                connection.close_pool()  # type: ignore[attr-defined]
+
+
+def close_dropped() -> None:
+    for connection in connections.all(initialized_only=True):
+        if connection.connection and not connection.in_atomic_block and not connection.is_usable():
+            connection.close()
 
 
 def _mark(token: str) -> str:
