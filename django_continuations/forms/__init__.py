@@ -135,8 +135,11 @@ class ArgumentsForm(forms.Form):
     def _value(self, name: str, entry: Entry) -> Any:
         """Return what was entered, or ``Parameter.empty`` for the default."""
         bound, value = self[name], self.cleaned_data[name]
+        is_checkbox = isinstance(bound.field.widget, fields.Checkbox)
         if bound.data not in (None, ""):
-            return value
+            # A page can't show every default exactly: it drops microseconds, for one.
+            shown = entry.has_default and bound.field.widget.format_value(bound.initial)
+            return Parameter.empty if bound.data == shown and not is_checkbox else value
         is_left_out = bound.data is None or (entry.is_secret and not self._is_from_text)
         if is_left_out and not entry.is_needed:
             return Parameter.empty

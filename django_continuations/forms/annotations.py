@@ -9,6 +9,8 @@ from importlib import import_module
 from types import ModuleType, NoneType, SimpleNamespace, UnionType
 from typing import Any
 
+from django.core.files.base import File
+
 
 class UnsupportedParameterError(TypeError):
     """``perform`` needs a value that can't be typed or uploaded."""
@@ -23,7 +25,7 @@ def resolve(job_type: type[Any], parameter: inspect.Parameter) -> Any:
     perform = inspect.unwrap(job_type.perform)
     # One at a time, so that an annotation that can't be read spoils no other.
     holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
-    found: dict[str, Any] = {}
+    found = {name: _generic(it) for name, it in perform.__globals__.items() if _is_file(it)}
     try:
         while True:
             try:
@@ -33,11 +35,22 @@ def resolve(job_type: type[Any], parameter: inspect.Parameter) -> Any:
                 name = error.name or ""
                 if name in found:
                     raise
-                found[name] = _look_up(name, job_type, sys.modules[perform.__module__])
+                value = _look_up(name, job_type, sys.modules[perform.__module__])
+                found[name] = _generic(value) if _is_file(value) else value
     except Exception as error:
         raise UnsupportedParameterError(
             f"its annotation {parameter.annotation!r} can't be read ({error})"
         ) from error
+
+
+def _is_file(value: object) -> bool:
+    # By type(), since isinstance() would wake a module's lazy objects.
+    return issubclass(type(value), type) and issubclass(value, File)  # type: ignore[arg-type]
+
+
+def _generic(file_class: type) -> type:
+    """Return a stand-in that allows ``File[bytes]``, as Django's stubs do and Django doesn't."""
+    return type(file_class.__name__, (File,), {"__class_getitem__": lambda cls, item: cls})
 
 
 def _look_up(name: str, job_type: type, module: ModuleType) -> Any:

@@ -89,7 +89,7 @@ def _plain_field(kind: Any) -> forms.Field | None:
     if issubclass(origin, Enum):
         return fields.FlagField(origin) if issubclass(origin, Flag) else fields.ChoiceField(origin)
     if issubclass(origin, File):
-        return forms.FileField(allow_empty_file=True)
+        return forms.FileField(allow_empty_file=True, widget=forms.FileInput)
     if origin in (*LISTS, *DICTS, tuple) or typing.is_typeddict(origin):
         with suppress(UnsupportedParameterError):
             return JsonField(origin, typing.get_args(kind))
