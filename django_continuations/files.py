@@ -3,8 +3,10 @@
 import posixpath
 import secrets
 from contextlib import suppress
+from io import TextIOWrapper
 from typing import IO, TYPE_CHECKING, Any, Self
 
+from django.core.exceptions import SuspiciousFileOperation
 from django.core.files.base import File
 from django.core.files.storage import Storage, storages
 
@@ -33,12 +35,16 @@ class StoredFile(AnyFile):
     @classmethod
     def keep(cls, file: AnyFile) -> Self:
         """Copy a file into a folder whose name can't be guessed."""
-        name = storage().get_valid_name(posixpath.basename(file.name or "") or "file")
+        try:
+            name = storage().get_valid_name(posixpath.basename(file.name or ""))
+        except SuspiciousFileOperation:  # Nothing is left of the name.
+            name = "file"
         was_closed = file.closed
         if was_closed:
             file.open("rb")
         try:
-            return cls(storage().save(f"{FOLDER}/{secrets.token_hex(16)}/{name}", file))
+            # Wrapped, or the storage would move a large upload away from under its caller.
+            return cls(storage().save(f"{FOLDER}/{secrets.token_hex(16)}/{name}", File(file, name)))
         finally:
             if was_closed:
                 file.close()
@@ -64,7 +70,11 @@ class StoredFile(AnyFile):
 
     def open(self, mode: str | None = None, *args: Any, **kwargs: Any) -> Self:
         self.close()
-        self._file = storage().open(self.storage_name, mode or "rb")
+        if mode not in (None, "r", "rt", "rb"):
+            raise ValueError(f"A file argument can only be read, so its mode can't be {mode!r}.")
+        binary = storage().open(self.storage_name, "rb")
+        is_text = mode in ("r", "rt")
+        self._file = TextIOWrapper(binary, *args, **kwargs) if is_text else binary
         return self
 
     def close(self) -> None:

@@ -1,7 +1,11 @@
 """Keeps sensitive arguments out of pages, command output, stored errors and logs."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, quote_plus
+from uuid import UUID
 
 from django.views.debug import SafeExceptionReporterFilter, get_default_exception_reporter_filter
 
@@ -14,6 +18,9 @@ MASK = "********"
 
 # A shorter value turns up by chance in any text, and masking it there would give it away.
 SHORTEST_SECRET = 4
+
+# Values that can't be masked in part.
+_WHOLE_KINDS = (bytes, int, float, Decimal, UUID)
 
 
 def is_sensitive(job: "BatchJob | type[BatchJob]", name: object) -> bool:
@@ -30,17 +37,20 @@ def is_sensitive(job: "BatchJob | type[BatchJob]", name: object) -> bool:
 
 def masked(job: "BatchJob", value: Any) -> Any:
     """Return a job's arguments, state or cursor in a form that is safe to show."""
-    secrets = _secrets(job)
+    # A parameter's name is no secret, and to mask a part of it would give one away.
+    secrets, named = _secrets(job), job.arguments
 
     def hide(value: Any) -> Any:
         if isinstance(value, dict):
             return {
-                hide(name): MASK if is_sensitive(job, name) else hide(item)
+                name if value is named else hide(name): MASK
+                if is_sensitive(job, name)
+                else hide(item)
                 for name, item in value.items()
             }
         if isinstance(value, list | tuple):
-            return type(value)(map(hide, value))
-        if type(value) in (int, bytes) and _spellings(value) & set(secrets):
+            return (list if isinstance(value, list) else tuple)(map(hide, value))
+        if type(value) in _WHOLE_KINDS and secrets and _text(value) in secrets:
             return MASK
         return _scrub(value, secrets) if type(value) is str else value
 
@@ -52,27 +62,35 @@ def scrubbed(job: "BatchJob", text: str) -> str:
     return _scrub(text, _secrets(job))
 
 
-def _scrub(text: str, secrets: list[str]) -> str:
+def _scrub(text: str, secrets: Collection[str]) -> str:
     for secret in secrets:
         text = text.replace(secret, MASK)
     return text
 
 
-def _secrets(job: "BatchJob") -> list[str]:
-    values = arguments.find(list(_sensitive_values(job, job.arguments)), (str, bytes, int))
-    spellings = {spelling for value in values for spelling in _spellings(value)}
-    return sorted(spellings, key=len, reverse=True)
+def _secrets(job: "BatchJob") -> Collection[str]:
+    """Return each spelling of the sensitive values, longest first. The instance keeps them."""
+    source, secrets = vars(job).get("_known_secrets", (None, {}))
+    if source is not job.arguments:
+        values = arguments.find(list(_sensitive_values(job, job.arguments)), (str, *_WHOLE_KINDS))
+        spellings = {spelling for value in values for spelling in _spellings(value)}
+        secrets = dict.fromkeys(sorted(spellings, key=len, reverse=True))
+        vars(job)["_known_secrets"] = job.arguments, secrets
+    return secrets.keys()
 
 
-def _spellings(value: str | bytes | int) -> set[str]:
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _spellings(value: object) -> set[str]:
     if isinstance(value, bool):
         return set()
-    if isinstance(value, int):
-        found = {str(value)}
-    elif isinstance(value, bytes):
-        found = {repr(value)[2:-1]}
-    else:
-        found = {str(value), repr(str(value))[1:-1]}
+    text = _text(value)
+    # As it turns up in a repr, a request's body or address, and an indented traceback.
+    found = {text, repr(text)[1:-1], json.dumps(text)[1:-1], *map(str.strip, text.splitlines())}
+    data = value if isinstance(value, bytes) else text.encode(errors="replace")
+    found |= {repr(data)[2:-1], quote(data), quote(data, safe=""), quote_plus(data)}
     return {spelling for spelling in found if len(spelling) >= SHORTEST_SECRET}
 
 

@@ -1,9 +1,17 @@
 """Lifecycle signals. Each is sent after the commit, with the job's class as the sender.
 
-Every receiver gets ``job``. One that raises is logged, and changes nothing.
+Every receiver gets ``job``, which is a copy. One that raises is logged, and changes nothing.
 """
 
-from django.dispatch import Signal
+from typing import Any
+
+from django import dispatch
+
+
+class Signal(dispatch.Signal):
+    def _log_robust_failure(self, receiver: Any, err: Exception) -> None:
+        """Leave this to the sender, which masks. Django's own also fails on a ``partial``."""
+
 
 job_enqueued = Signal()
 job_succeeded = Signal()

@@ -1,12 +1,13 @@
 """Tells the log, and the signals' receivers, what has been committed."""
 
 import logging
-from traceback import format_exception
+from traceback import format_exception, walk_tb
 from typing import Any
 
 from django.dispatch import Signal
 
-from django_continuations import masking, signals
+from django_continuations import arguments, masking, signals
+from django_continuations.exceptions import describe
 from django_continuations.models import (
     BatchJob,
     BatchJobEvent,
@@ -59,15 +60,28 @@ def event(job: BatchJob, event: BatchJobEvent) -> None:
 
 
 def error(job: BatchJob, raised: BaseException) -> None:
-    traceback = masking.scrubbed(job, "".join(format_exception(raised))).rstrip()
+    where = f" in step {job.current_step!r}" if job.current_step else ""
+    _log_error(job, f"raised {type(raised).__name__}{where}", raised)
+
+
+def _log_error(job: BatchJob, line: str, raised: BaseException) -> None:
+    traceback = "".join(format_exception(raised))
+    masked = masking.scrubbed(job, traceback)
     logger.error(
-        "%s raised %s%s",
+        "%s %s",
         job,
-        type(raised).__name__,
-        f" in step {job.current_step!r}" if job.current_step else "",
-        exc_info=raised,
-        extra={"job_id": job.pk, "job_type": job.type, "masked_traceback": traceback},
+        masking.scrubbed(job, line),
+        exc_info=raised if masked == traceback else _stand_in(job, raised),
+        extra={"job_id": job.pk, "job_type": job.type, "masked_traceback": masked.rstrip()},
     )
+
+
+def _stand_in(job: BatchJob, raised: BaseException) -> Exception:
+    """Return a look-alike without the secrets, for handlers that read the exception itself."""
+    kind = type(raised)
+    alike = type(kind.__name__, (Exception,), {"__module__": kind.__module__})
+    stand_in: Exception = alike(masking.scrubbed(job, describe(raised)))
+    return stand_in.with_traceback(raised.__traceback__)
 
 
 def _use_masked_traceback(record: logging.LogRecord) -> bool:
@@ -81,7 +95,7 @@ logger.addFilter(_use_masked_traceback)
 
 def _describe(job: BatchJob, event: BatchJobEvent) -> str:
     details = {
-        "step": event.step or None,
+        "step": masking.masked(job, event.step) or None,
         "cursor": masking.masked(job, event.cursor),
         "reason": event.reason or None,
         "by": event.actor or None,
@@ -93,7 +107,39 @@ def _describe(job: BatchJob, event: BatchJobEvent) -> str:
 def _announce(job: BatchJob, signal: Signal | None, level: int, line: str, **named: Any) -> None:
     def send() -> None:
         logger.log(level, "%s %s", job, line, extra={"job_id": job.pk, "job_type": job.type})
-        if signal:
-            signal.send_robust(type(job), job=job, **named)
+        if signal and signal.has_listeners(type(job)):
+            for raised in _send(signal, job, named):
+                _log_error(
+                    job, f"has a signal receiver that raised {type(raised).__name__}", raised
+                )
 
     database.after_commit(send)
+
+
+def _send(signal: Signal, job: BatchJob, named: dict[str, Any]) -> list[BaseException]:
+    """Send a signal, and return what its receivers raised."""
+    try:
+        responses = signal.send_robust(type(job), job=_copy(job), **named)
+    except (Exception, SystemExit) as raised:
+        # A worker's cold shutdown raises this too, wherever the process happens to be.
+        if any(
+            frame.f_code.co_name == "request_force_stop"
+            for frame, _ in walk_tb(raised.__traceback__)
+        ):
+            raise
+        return [raised]
+    return [response for _, response in responses if isinstance(response, Exception)]
+
+
+def _copy(job: BatchJob) -> BatchJob:
+    """Return an instance that a receiver may refresh or change, since it isn't the runner's."""
+    if job._continuation:
+        # The runner's instance doesn't follow its row.
+        stored: BatchJob = BatchJob.objects.get(pk=job.pk)
+        return stored
+    names = [field.attname for field in job._meta.concrete_fields if field.attname in vars(job)]
+    copy = BatchJob.from_db(database.alias(), names, [vars(job)[name] for name in names])
+    for name in {"arguments", "state", "cursor"}.intersection(names):
+        text = arguments.codec.dumps(getattr(job, name), limited=False)
+        setattr(copy, name, arguments.codec.loads(text))
+    return copy
