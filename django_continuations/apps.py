@@ -1,5 +1,6 @@
 from django.apps import AppConfig
 from django.conf import settings
+from django.core.checks import register
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
@@ -15,3 +16,11 @@ class ContinuationsConfig(AppConfig):
         # django-rq reads this when a worker starts, so the stock command recovers jobs.
         settings.RQ = {"WORKER_CLASS": DEFAULT_WORKER_CLASS, **getattr(settings, "RQ", {})}
         autodiscover_modules("jobs")
+
+        # These need the models.
+        from django_continuations import checks
+        from django_continuations.pruning import uploads
+
+        register(checks.check_project, checks.TAG)
+        register(checks.check_job_types, checks.TAG)
+        uploads.delete_with_jobs(self.apps.get_models())

@@ -1,0 +1,133 @@
+"""Checks of a job type's bases, stored name and options."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from django.conf import settings
+from django.core.checks import CheckMessage
+
+from django_continuations import arguments, options, spelling
+from django_continuations.checks import steps, values
+from django_continuations.checks.messages import problem
+from django_continuations.checks.source import Source
+from django_continuations.job import ContinuableJob
+from django_continuations.models import BatchJob
+
+OPTIONS = [name for name in options.DEFAULTS if name in vars(ContinuableJob)]
+# Lower, and a project's own attributes would be taken for misspellings.
+LIKENESS = 0.8
+
+
+def check(job_type: Any, known: list[Any]) -> Iterator[CheckMessage]:
+    yield from _check_bases(job_type, known)
+    if not (issubclass(job_type, ContinuableJob) and issubclass(job_type, BatchJob)):
+        return
+    source = Source(job_type)
+    is_base = _is_base(job_type, known)
+    yield from _check_name(job_type, known)
+    yield from steps.check(job_type, source, is_base=is_base)
+    yield from _check_options(job_type, source, is_base=is_base)
+    if not is_base:
+        yield from _check_sensitive_arguments(job_type, source)
+
+
+def _is_base(job_type: Any, known: list[Any]) -> bool:
+    return any(other is not job_type and issubclass(other, job_type) for other in known)
+
+
+def _check_bases(job_type: Any, known: list[Any]) -> Iterator[CheckMessage]:
+    hint = f"Write: class {job_type.__name__}(ContinuableJob, BatchJob)"
+    if not issubclass(job_type, BatchJob):
+        yield problem("E011", "A job type must be a subclass of BatchJob.", hint, job_type)
+        return
+    if not job_type._meta.proxy:
+        yield problem(
+            "E010",
+            "A job type must be a proxy, but this one would get a table of its own.",
+            "Give it a class Meta with proxy = True. Each subclass needs its own.",
+            job_type,
+        )
+    if not issubclass(job_type, ContinuableJob):
+        has_work = hasattr(job_type, "perform") or hasattr(job_type, "steps")
+        if has_work and not _is_base(job_type, known):
+            yield problem("E011", "A job type needs the ContinuableJob mixin.", hint, job_type)
+    elif job_type.__mro__.index(ContinuableJob) > job_type.__mro__.index(BatchJob):
+        text = "ContinuableJob comes after BatchJob in the bases, where the model can hide it."
+        yield problem("W010", text, hint, job_type)
+
+
+def _check_name(job_type: Any, known: list[Any]) -> Iterator[CheckMessage]:
+    name, most = job_type.job_type, BatchJob._meta.get_field("type").max_length or 0
+    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= most):
+        hint = f"Set job_type to a line of 1 to {most} characters."
+        yield problem("E012", f"job_type can't be {name!r}.", hint, job_type)
+        return
+    for other in known:
+        # MariaDB compares text without regard to case or trailing spaces.
+        twin = str(getattr(other, "job_type", "")).casefold().rstrip() == name.casefold().rstrip()
+        if twin and other is not job_type:
+            yield problem(
+                "E013",
+                f"{other._meta.label} has the job_type {other.job_type!r} too.",
+                "Stored jobs find their class by it, so give each class its own.",
+                job_type,
+            )
+
+
+def _check_options(job_type: Any, source: Source, *, is_base: bool) -> Iterator[CheckMessage]:
+    for name in OPTIONS:
+        if name in source.members:
+            value = getattr(job_type, name)
+            # These three are read from the class, where a property has no value.
+            is_computed = name not in ("queue", "concurrency", "sensitive_arguments") and hasattr(
+                value, "fget"
+            )
+            if not is_computed and (advice := values.advice(name, value)):
+                yield problem("E014", f"{name} can't be {value!r}.", advice, job_type)
+
+    setting = getattr(settings, "CONTINUATIONS", {})
+    # A queue that the setting names is reported once, and not for each type.
+    is_own = "queue" in source.members
+    is_stock = isinstance(setting, Mapping) and "QUEUE" not in setting and not is_base
+    if (is_own or (is_stock and job_type.has_work())) and (
+        advice := values.queue_advice(job_type.queue)
+    ):
+        yield problem(
+            "E015", f"The queue {job_type.queue!r} is not in RQ_QUEUES.", advice, job_type
+        )
+
+    names = [*OPTIONS, "steps", "job_type"]
+    for name, value in vars(job_type).items():
+        if (
+            name.startswith("_")
+            or name in names
+            or hasattr(BatchJob, name)
+            or hasattr(value, "__get__")
+        ):
+            continue
+        near = spelling.closest(name, names, LIKENESS)
+        if near and not (
+            source.mentions(name) or is_base or near in vars(job_type).keys() - {"job_type"}
+        ):
+            hint = f"Did you mean {near!r}?"
+            yield problem("W011", f"{name} is not an option, and has no effect.", hint, job_type)
+
+
+def _check_sensitive_arguments(job_type: Any, source: Source) -> Iterator[CheckMessage]:
+    # An inherited list may serve several types.
+    declared = vars(job_type).get("sensitive_arguments", ())
+    if values.advice("sensitive_arguments", declared):
+        return
+    parameters = arguments.signature(job_type.perform).parameters
+    if any(each.kind is inspect.Parameter.VAR_KEYWORD for each in parameters.values()):
+        return
+    for name in declared:
+        # The key of a dict, in the arguments or the state, is masked by name as well.
+        if name not in parameters and name not in source.strings:
+            yield problem(
+                "W012",
+                f"sensitive_arguments names {name!r}, which is no parameter of perform().",
+                spelling.suggestion(name, parameters),
+                job_type,
+            )

@@ -1,0 +1,52 @@
+"""Which jobs need a person: a query for monitoring. It changes nothing, and needs no Redis."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from django_continuations.models import BatchJob, Status, WaitingFor
+from django_continuations.models.database import Clock
+from django_continuations.running import liveness
+
+OVERDUE_AFTER = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class Report:
+    failed: QuerySet[BatchJob]
+    """Jobs that wait for someone to resume or cancel them."""
+    dead: QuerySet[BatchJob]
+    """Jobs and shares whose process is gone, and that no worker has recovered yet."""
+    overdue: QuerySet[BatchJob]
+    """Jobs and shares that should have started by now."""
+
+    @property
+    def ok(self) -> bool:
+        return not any(jobs.exists() for jobs in (self.failed, self.dead, self.overdue))
+
+    def counts(self) -> dict[str, int]:
+        return {name: jobs.count() for name, jobs in vars(self).items()}
+
+
+def report(*, overdue_after: timedelta = OVERDUE_AFTER) -> Report:
+    jobs = BatchJob.objects.order_by("id")
+    running = jobs.filter(status=Status.RUNNING)
+    dead_tokens = [
+        pulse.token
+        for pulse in liveness.pulses(running.values_list("id", flat=True))
+        if liveness.judge(pulse) is not liveness.Verdict.ALIVE
+    ]
+    late = Clock() - overdue_after.total_seconds()
+    overdue = (
+        Q(message_sent_at__lte=late)
+        | Q(wake_at__lte=late)
+        # Workers that lack its type put it off again and again, so its own times stay fresh.
+        | Q(waiting_for=WaitingFor.CODE, created_at__lte=timezone.now() - overdue_after)
+    )
+    return Report(
+        failed=jobs.filter(status=Status.FAILED, parent_job=None),
+        dead=running.filter(execution_token__in=dead_tokens),
+        overdue=jobs.filter(overdue, status=Status.ENQUEUED),
+    )
