@@ -1,131 +1,103 @@
-"""Jobs for the admin's tests. The tests steer them with traces."""
+"""Job types for the tests of the command, pruning, signals and masking."""
 
 import time
 from datetime import date
-from typing import Literal
+from decimal import Decimal
+from urllib.parse import urlencode
 
 from django.core.files import File
 
-from django_continuations import ContinuableJob, Csv
+from django_continuations import ContinuableJob
 from django_continuations.models import BatchJob
-from tests.testapp.models import Trace
+from tests.testapp.models import Row, Trace
 
 
-def is_set(label):
-    return Trace.objects.filter(label=label).exists()
+class OperatedInvoice(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(self, amount: Decimal, due: date | None = None, *, send: bool = True, note=""):
+        self.step(lambda: self.state.update(amount=amount), name="bill")
 
 
-class OperatedImport(ContinuableJob, BatchJob):
-    """Import prices from a <file>.
-
-    It dawdles until told to hurry, and fails on a bad price until that is mended.
-    """
-
-    resume_errors_after_advancing = False
+class OperatedCount(ContinuableJob, BatchJob):
+    """Fails at `bad` until a trace says "mended", and holds at `slow` until one says "go"."""
 
     class Meta:
         proxy = True
 
-    def perform(self, prices: File) -> None:
+    def perform(self, items=5, bad: int | None = None, slow: int | None = None, message="boom"):
+        self.step(lambda: None, name="prepare")
+
         @self.step
-        def load(step):
-            for row in step.iterate(Csv(prices)):
-                if row["price"] == "free" and not is_set("mended"):
-                    raise ValueError(f"{row['sku']} has no price")
+        def count(step):
+            for number in step.iterate(range(items)):
+                if number == bad and not Trace.objects.filter(label="mended").exists():
+                    raise ValueError(message)
+                while number == slow and not Trace.objects.filter(label="go").exists():
+                    step.checkpoint()
+                    time.sleep(0.01)
                 with step.atomic():
-                    Trace.objects.create(label="imported", number=int(row["sku"]))
-                if not is_set("hurry"):
-                    time.sleep(0.1)
+                    Trace.objects.create(label="item", number=number)
 
 
-class OperatedReport(ContinuableJob, BatchJob):
-    steps = ["gather", "add_up", "send"]
-    resume_errors_after_advancing = False
+class OperatedQuitter(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(self, action: str):
+        @self.step
+        def leave(step):
+            getattr(BatchJob.objects.get(pk=self.pk), action)()
+            step.checkpoint()
+
+
+class OperatedSkipper(ContinuableJob, BatchJob):
+    steps = ["sift"]
 
     class Meta:
         proxy = True
 
-    def gather(self):
-        self.state["gathered"] = 3
-        Trace.objects.create(label="gather")
-
-    def add_up(self, step):
-        for number in step.iterate(range(10)):
-            if number == 4 and is_set("broken"):
-                raise ZeroDivisionError("no orders in week 4")
-        Trace.objects.create(label="add_up")
-
-    def send(self):
-        Trace.objects.create(label="send")
+    def sift(self, step):
+        for text in step.iterate(["1", "x", "3"]):
+            with step.skipping(ValueError):
+                int(text)
 
 
-class OperatedEcho(ContinuableJob, BatchJob):
-    """Put its text wherever a job can put text."""
+class OperatedUpload(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
 
-    sensitive_arguments = ["card"]
+    def perform(self, upload: File, shares: int | None = None):
+        self.step(lambda: self.state.update(name=upload.name, content=upload.read()), name="read")
+
+        @self.step(partitions=shares)
+        def rows(step):
+            for _ in step.iterate(Row.objects.all()):
+                pass
+
+
+class OperatedLogin(ContinuableJob, BatchJob):
+    sensitive_arguments = ["phrase"]
 
     class Meta:
         proxy = True
 
-    def __str__(self):
-        return f"Echo of {self.arguments}"
-
-    def perform(self, text: str = "", card: str = "", api_token: str = "") -> None:
-        said = f"{text}{card}{api_token}"
-        self.step(lambda: None, name=f"first {said}")
-
-        @self.step(name=f"second {said}")
-        def second(step):
-            self.state[said] = [said]
-            step.set(said)
-            with step.skipping(KeyError):
-                raise KeyError(said)
-            step.set(f"{said}!")
-            raise ValueError(said)
+    def perform(self, user: str, phrase: str, api_token: str = "default-token"):
+        @self.step
+        def connect(step):
+            self.state["url"] = f"https://{user}:{phrase}@example.com"
+            step.set(f"page-of-{api_token}")
+            try:
+                raise KeyError(phrase)
+            except KeyError as error:
+                query = urlencode({"p": phrase, "t": api_token})
+                raise ConnectionError(f"{user} was refused at /?{query}") from error
 
 
-class OperatedFanOut(ContinuableJob, BatchJob):
+class OperatedOpenEnded(ContinuableJob, BatchJob):
     class Meta:
         proxy = True
 
-    def perform(self) -> None:
-        @self.step(partitions=3)
-        def spread(step):
-            for number in step.iterate(range(30)):
-                if number == 20 and is_set("broken"):
-                    raise ValueError("twenty")
-
-
-class OperatedHang(ContinuableJob, BatchJob):
-    steps = ["hang"]
-    restartable = False
-
-    class Meta:
-        proxy = True
-
-    def hang(self):
-        Trace.objects.create(label="hanging")
-        time.sleep(100)
-
-
-class OperatedForm(ContinuableJob, BatchJob):
-    class Meta:
-        proxy = True
-
-    def perform(
-        self,
-        day: date,
-        errors: int = 3,
-        region: Literal["north", "south"] = "north",
-        notify: bool = True,
-        note: str | None = None,
-    ) -> None:
-        self.step(lambda: None, name="nothing")
-
-
-class OperatedFromCode(ContinuableJob, BatchJob):
-    class Meta:
-        proxy = True
-
-    def perform(self, thing: Trace) -> None:
-        self.step(lambda: None, name="nothing")
+    def perform(self, clock=time.time, **limits: int):
+        pass

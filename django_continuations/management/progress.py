@@ -1,0 +1,120 @@
+"""Shows how far a job in this process has got: bars on a terminal, plain lines in a log."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from django.db import Error, connections
+from tqdm import tqdm
+
+from django_continuations import masking, signals
+from django_continuations.management import terminal
+from django_continuations.models import BatchJob, BatchJobEvent
+from django_continuations.models.progress import Progress
+from django_continuations.running.host import repeating
+
+BAR_SECONDS = 0.2
+LINE_SECONDS = 30.0
+
+
+class Follower:
+    """Follows one job: the given one, or else the first that this thread starts."""
+
+    def __init__(self, out: terminal.Terminal, job_id: int | None) -> None:
+        self.job_id = job_id
+        self._out = out
+        self._has_bars = out.stderr.isatty()
+        self._thread = threading.current_thread()
+        self._lock = threading.Lock()
+        self._step: str | None = None
+        self._label = ""
+        self._bar: tqdm[Any] | None = None
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        receivers: dict[Any, Any] = {signals.execution_started: self._execution_started}
+        with ExitStack() as stack:
+            if not self._out.is_quiet:
+                receivers[signals.step_started] = self._step_started
+                receivers[signals.step_completed] = self._step_completed
+                stack.callback(self._end_step)
+                seconds = BAR_SECONDS if self._has_bars else LINE_SECONDS
+                stack.enter_context(repeating(seconds, self._poll, then=connections.close_all))
+            for signal, receiver in receivers.items():
+                signal.connect(receiver)
+                stack.callback(signal.disconnect, receiver)
+            yield
+
+    def _execution_started(self, job: BatchJob, **kwargs: Any) -> None:
+        if self.job_id is None and threading.current_thread() is self._thread:
+            self.job_id = job.pk
+            self._out.say(f"Running {job}.")
+
+    def _step_started(self, job: BatchJob, event: BatchJobEvent, **kwargs: Any) -> None:
+        if job.pk == self.job_id:
+            self._label = terminal.line(masking.scrubbed(job, event.step))
+            self._step = event.step
+            if self._has_bars:
+                self._poll()
+
+    def _step_completed(self, job: BatchJob, **kwargs: Any) -> None:
+        if job.pk == self.job_id:
+            self._end_step(completed=True)
+
+    def _poll(self) -> None:
+        # Read outside the lock: the job may hold the database, and then want the lock.
+        step = self._step
+        progress = self._read(step)
+        with self._lock:
+            if progress and step == self._step:
+                self._show(progress)
+
+    def _end_step(self, *, completed: bool = False) -> None:
+        progress = self._read(self._step)
+        with self._lock:
+            if progress:
+                self._show(progress, "done" if completed else "stopped")
+            if self._bar is not None:
+                self._bar.close()
+            self._step = self._bar = None
+
+    def _read(self, step: str | None) -> Progress | None:
+        if step is None:
+            return None
+        # The job must not suffer for its display, as when the database is busy or away.
+        with suppress(Error, BatchJob.DoesNotExist):
+            job: BatchJob = BatchJob.objects.defer("arguments", "state").get(pk=self.job_id)
+            if job.share_step == step:
+                return Progress.combined(share.progress for share in job.shares(step))
+            return job.progress if job.progress_step == step else Progress()
+        return None
+
+    def _show(self, progress: Progress, word: str = "running") -> None:
+        is_counted = bool(progress.done or progress.total)
+        layout = None if is_counted else f"{{desc}}: {word}"
+        if not self._has_bars:
+            meter = tqdm.format_meter(
+                progress.done,
+                progress.total,
+                progress.seconds,
+                prefix=self._label,
+                ascii=True,
+                bar_format=layout,
+            )
+            self._out.note(meter)
+            return
+        if self._bar is None:
+            stream: Any = self._out.stderr._out
+            self._bar = tqdm(
+                desc=self._label,
+                total=progress.total,
+                initial=progress.done,
+                file=stream,
+                bar_format=layout,
+                dynamic_ncols=True,
+                mininterval=0,
+                miniters=0,
+            )
+        self._bar.total, self._bar.bar_format = progress.total, layout
+        self._bar.update(progress.done - self._bar.n)

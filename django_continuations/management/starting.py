@@ -1,0 +1,111 @@
+"""``run``, ``enqueue`` and ``resume --now``."""
+
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from django_continuations import masking, spelling
+from django_continuations.forms import kinds
+from django_continuations.management import reading, records, terminal
+from django_continuations.management.progress import Follower
+from django_continuations.management.reading import Exit, stop
+from django_continuations.management.terminal import Terminal
+from django_continuations.models import BatchJob, Status
+from django_continuations.running.host import handling
+
+
+def run(out: Terminal, *, type: str, values: list[str], **options: Any) -> None:
+    job_type = reading.job_type(type)
+    starter = job_type.using(started_by=reading.actor())
+    with reading.call(job_type, values) as (args, kwargs):
+        _run_here(out, lambda: starter.run_now(*args, **kwargs))
+
+
+def resume_here(out: Terminal, job: BatchJob) -> None:
+    job_id = job.parent_job_id or job.pk
+    _run_here(out, lambda: job.resume_now(by=reading.actor()), job_id)
+
+
+def enqueue(
+    out: Terminal,
+    *,
+    type: str,
+    values: list[str],
+    queue: str | None,
+    run_after: str | None,
+    once_per: str | None,
+    json: bool,
+    **options: Any,
+) -> None:
+    job_type = reading.job_type(type)
+    if queue is not None and queue not in settings.RQ_QUEUES:
+        hint = spelling.suggestion(queue, settings.RQ_QUEUES)
+        raise stop(f"RQ_QUEUES has no queue {queue!r}. {hint}", Exit.USAGE)
+    if once_per == "":
+        raise stop("--once-per takes text such as 2027-01.", Exit.USAGE)
+    starter = job_type.using(
+        queue=queue,
+        run_after=None if run_after is None else _time_or_wait(run_after),
+        once_per=once_per,
+        started_by=reading.actor(),
+    )
+    asked_at = timezone.now()
+    with reading.call(job_type, values) as (args, kwargs):
+        job = starter.enqueue(*args, **kwargs)
+    if json:
+        out.stdout.write(records.to_json(records.summary(reading.job(job.pk))))
+    elif job.created_at < asked_at:
+        out.say(f"{job} already exists for {once_per!r}, and is {job.status}.")
+    else:
+        later = f", to run after {terminal.moment(job.run_after)}" if job.run_after else ""
+        out.say(f"Enqueued {job} on {job.queue_name!r}{later}.")
+
+
+def _time_or_wait(text: str) -> datetime | timedelta:
+    # "14:30" would be read as minutes and seconds, which is not what it looks like.
+    if str(text).count(":") != 1 or "-" in str(text):
+        with suppress(ValidationError):
+            value: datetime | timedelta = kinds.field_for(timedelta | datetime).clean(str(text))
+            return value
+    raise stop(
+        "--run-after takes a time such as 2027-01-31T14:30, or a wait in seconds or as "
+        f"hours:minutes:seconds, not {text!r}.",
+        Exit.USAGE,
+    )
+
+
+def _run_here(out: Terminal, start: Callable[[], object], job_id: int | None = None) -> None:
+    follower = Follower(out, job_id)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        # The job pauses and then raises the signal again, which must leave time to say so.
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            stack.enter_context(handling(signal.SIGTERM, signal.default_int_handler))
+        stack.enter_context(follower.following())
+        start()
+    if follower.job_id is None:
+        raise stop("Stopped before the job started.", Exit.INTERRUPTED)
+    _report(out, reading.job(follower.job_id))
+
+
+def _report(out: Terminal, job: BatchJob) -> None:
+    if job.status == Status.SUCCEEDED:
+        skipped = job.skipped_events().count()
+        see = f" Skipped items: {skipped:,}. See: {terminal.invocation('show', job.pk)}"
+        out.say(f"{job} succeeded.{see if skipped else ''}")
+        return
+    where = f" in step {job.current_step!r}" if job.current_step else ""
+    where = masking.scrubbed(job, where)
+    go_on = f"To go on from there: {terminal.invocation('resume', job.pk, '--now')}"
+    if job.status == Status.CANCELLED:
+        raise stop(f"{job} was cancelled{where}.", Exit.CANCELLED)
+    if job.status == Status.FAILED:
+        raise stop(f"{job} failed{where}: {records.last_error(job)}\n{go_on}")
+    if job.status == Status.PAUSED:
+        raise stop(f"{job} is paused{where}.\n{go_on}", Exit.PAUSED)
+    raise stop(f"Stopped. {job} is {job.status}.\n{go_on}", Exit.INTERRUPTED)

@@ -1,0 +1,86 @@
+"""Text for a terminal, in which nothing that a job stored can act as a control code."""
+
+import logging
+import sys
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from django.core.management.base import OutputWrapper
+from django.utils import timezone
+from tqdm import tqdm
+
+logger = logging.getLogger("django_continuations")
+
+
+def line(value: object) -> str:
+    """Return one line, with control characters spelt out."""
+    return "".join(
+        char if char.isprintable() or unicodedata.category(char) == "Zs" else ascii(char)[1:-1]
+        for char in str(value)
+    )
+
+
+def lines(text: str) -> str:
+    return "\n".join(map(line, text.split("\n")))
+
+
+def moment(value: datetime | None) -> str:
+    if value is None:
+        return ""
+    return f"{timezone.localtime(value) if timezone.is_aware(value) else value:%Y-%m-%d %H:%M:%S}"
+
+
+def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
+    cells = [["" if cell is None else line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)
+
+
+class Terminal:
+    def __init__(self, stdout: OutputWrapper, stderr: OutputWrapper, verbosity: int) -> None:
+        self.stdout = stdout
+        self.stderr = stderr
+        self.is_quiet = verbosity == 0
+
+    def say(self, text: str) -> None:
+        """Report what was done, unless asked to be quiet."""
+        if not self.is_quiet:
+            self.stdout.write(lines(text))
+
+    def note(self, text: str) -> None:
+        """Write beside the output, and above any progress bar."""
+        stream: Any = self.stderr._out
+        with tqdm.external_write_mode(stream):
+            self.stderr.write(lines(text), str)
+
+    @contextmanager
+    def showing_warnings(self) -> Iterator[None]:
+        """Stand in for Python's handler of last resort, which would print errors as they are."""
+        handler = _NoteHandler(self)
+        if not logger.hasHandlers():
+            logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+
+
+class _NoteHandler(logging.Handler):
+    def __init__(self, terminal: Terminal) -> None:
+        super().__init__(logging.WARNING)
+        self._terminal = terminal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._terminal.note(self.format(record))
+        except OSError:
+            self.handleError(record)
+
+
+def invocation(*words: object) -> str:
+    """Return a command line for the reader to type next."""
+    program = sys.argv[0] if sys.argv[0].endswith("manage.py") else "manage.py"
+    return " ".join(["python", program, "continuations", *map(str, words)])

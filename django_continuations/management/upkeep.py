@@ -1,0 +1,70 @@
+"""``recover`` and ``prune``."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django_rq.connection_utils import filter_connection_params
+from redis import RedisError
+
+from django_continuations import pruning
+from django_continuations.management import reading, showing
+from django_continuations.management.terminal import Terminal
+from django_continuations.models import BatchJob, Status
+from django_continuations.queues import messages
+from django_continuations.queues.sweep import Sweeper
+from django_continuations.running import recovery
+
+
+def recover(out: Terminal, **options: Any) -> None:
+    running = BatchJob.objects.filter(status=Status.RUNNING).values_list("id", flat=True)
+    recovered = recovery.recover_dead(list(running))
+    for job in BatchJob.objects.filter(pk__in=recovered).order_by("id"):
+        out.say(f"{job} was dead, and is {showing.standing(job)}.")
+    out.say(f"Recovered {_count(len(recovered), 'dead job')}.")
+
+    # One sweep covers all the queues of a server.
+    by_server = {
+        repr(sorted(filter_connection_params(config).items())): name
+        for name, config in reversed(settings.RQ_QUEUES.items())
+        if not messages.is_synchronous(name)
+    }
+    for name in by_server.values():
+        try:
+            messages.queue(name).connection.ping()
+            Sweeper(name).sweep_now()
+        except RedisError as error:
+            out.note(f"Queue {name!r} is out of reach, so its jobs wait for a worker: {error}")
+
+
+def prune(
+    out: Terminal,
+    *,
+    days: int,
+    type: str | None,
+    include_failed: bool,
+    include_once_per: bool,
+    batch_size: int,
+    dry_run: bool,
+    **options: Any,
+) -> None:
+    pruned = pruning.prune(
+        timedelta(days=days),
+        job_type=None if type is None else reading.stored_type(type),
+        include_failed=include_failed,
+        include_once_per=include_once_per,
+        batch_size=batch_size,
+        dry_run=dry_run,
+    )
+    deleted = "Would delete" if dry_run else "Deleted"
+    out.say(f"{deleted} {_count(pruned.jobs, 'job')} older than {_count(days, 'day')}.")
+    if pruned.uploads:
+        out.say(f"{deleted} {_count(pruned.uploads, 'file')} that no job refers to.")
+    if pruned.referred_to:
+        out.say(f"Kept {_count(pruned.referred_to, 'job')} that other models refer to.")
+    if pruned.once_per:
+        out.say(f"Kept {_count(pruned.once_per, 'once_per job')}; see --include-once-per.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

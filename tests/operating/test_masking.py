@@ -1,0 +1,84 @@
+import logging
+from traceback import format_exception
+from uuid import uuid4
+
+import pytest
+
+from django_continuations import masking, signals
+from django_continuations.masking import MASK
+from django_continuations.models import BatchJob
+from tests.testapp.jobs.operated import OperatedLogin
+
+pytestmark = pytest.mark.usefixtures("transactional_db")
+
+# However they are escaped, a leak would show one of these words.
+PHRASE, TOKEN = "open 'sesame'/é\\", "tok+zebra"
+
+
+def leaks(text):
+    return [word for word in ("sesame", "zebra") if word in text]
+
+
+def test_a_stored_error_has_no_secret_in_any_spelling():
+    error = OperatedLogin.run_now("ann", PHRASE, TOKEN).error
+    assert error.message == f"ann was refused at /?p={MASK}&t={MASK}"
+    assert "KeyError" in error.traceback
+    assert not leaks(error.traceback)
+
+
+def test_no_log_handler_can_print_a_secret(caplog):
+    caplog.set_level(logging.INFO, "django_continuations")
+    OperatedLogin.run_now("ann", PHRASE, TOKEN)
+    (exc_info,) = (record.exc_info for record in caplog.records if record.exc_info)
+    formatted = "".join(format_exception(*exc_info))
+    assert "ConnectionError: ann was refused" in formatted
+    assert f"cursor='page-of-{MASK}'" in caplog.text
+    assert not leaks(caplog.text + formatted)
+
+
+def test_a_secret_in_the_error_of_a_receiver_is_masked(caplog, request):
+    def receiver(job, **sent):
+        raise ValueError(job.arguments["phrase"])
+
+    signals.job_enqueued.connect(receiver)
+    request.addfinalizer(lambda: signals.job_enqueued.disconnect(receiver))
+    OperatedLogin.enqueue("ann", PHRASE)
+    assert f"ValueError: {MASK}" in caplog.text
+    assert not leaks(caplog.text)
+
+
+@pytest.mark.parametrize("job_type", ["testapp.OperatedLogin", "gone.Job"])
+def test_the_command_shows_no_secret_even_once_the_class_is_gone(command, job_type):
+    results = [
+        command("run", "OperatedLogin", "user=ann", f"phrase={PHRASE}", f"api_token={TOKEN}")
+    ]
+    BatchJob.objects.update(type=job_type)
+    job = BatchJob.objects.get()
+    for words in (["list"], ["show", job.pk]):
+        results += [command(*words), command(*words, "--json")]
+    for result in results:
+        assert MASK in result.out + result.err
+        assert not leaks(result.out + result.err)
+    assert job.arguments["phrase"] == PHRASE
+
+
+def test_a_secret_without_its_name_is_not_echoed(command):
+    assert not leaks(command("run", "OperatedLogin", "user=ann", PHRASE).err)
+
+
+def test_nested_keys_are_masked_by_name_and_their_values_wherever_they_turn_up():
+    key = uuid4()
+    job = OperatedLogin.enqueue({"name": "ann", "password": key}, "x")
+    assert masking.masked(job, job.arguments)["user"] == {"name": "ann", "password": MASK}
+    assert masking.masked(job, [key, f"at {key}"]) == [MASK, f"at {MASK}"]
+
+
+def test_a_secret_that_is_part_of_a_parameter_name_does_not_show_through_it():
+    job = OperatedLogin.enqueue("ann", "user")
+    assert masking.masked(job, job.arguments) == {"user": "ann", "phrase": MASK, "api_token": MASK}
+
+
+def test_each_line_of_a_secret_is_masked_where_a_traceback_indents_it():
+    job = OperatedLogin.enqueue("ann", "sesame\nzebra")
+    group = ExceptionGroup("both", [ValueError(job.arguments["phrase"])])
+    assert not leaks(masking.scrubbed(job, "".join(format_exception(group))))
