@@ -28,7 +28,8 @@ def main() -> None:
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shop-demo-")))
         redis_port = services.free_port()
-        redis = stack.enter_context(services.redis(redis_port, directory))
+        redis = services.redis(redis_port, directory)
+        stack.enter_context(services.running(redis))
         redis.wait_for_port(redis_port)
         print(f"Started {redis.name}. Filling the shop...", flush=True)
 
@@ -42,8 +43,9 @@ def main() -> None:
         call_command("seed", orders=orders)
 
         web_port = services.free_port()
-        web_server = stack.enter_context(services.web_server(web_port, directory))
-        workers = [stack.enter_context(services.worker(number, directory)) for number in (1, 2)]
+        web_server = services.web_server(web_port, directory)
+        workers = [services.worker(number, directory) for number in (1, 2)]
+        stack.enter_context(services.running(web_server, *workers))
         web_server.wait_for_port(web_port)
 
         # It uses models, which can be imported only now.

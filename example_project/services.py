@@ -25,13 +25,6 @@ class Service:
         self._command = command
         self._log = directory / f"{name}.log"
 
-    def __enter__(self) -> "Service":
-        self.start()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.stop()
-
     def start(self) -> None:
         with self._log.open("ab") as log, _deaf_to_ctrl_c():
             self._process = subprocess.Popen(
@@ -42,9 +35,11 @@ class Service:
                 stderr=log,
             )
 
-    def stop(self) -> None:
-        """Send SIGTERM, and SIGKILL after a grace period, as a deploy does."""
+    def terminate(self) -> None:
         self._process.terminate()
+
+    def wait(self) -> None:
+        """Give it a grace period to end in, and then kill it, as a platform does."""
         try:
             self._process.wait(GRACE_SECONDS)
         except subprocess.TimeoutExpired:
@@ -63,6 +58,26 @@ class Service:
                 if probe.connect_ex((HOST, port)) == 0:
                     return
             time.sleep(POLL_SECONDS)
+
+
+@contextmanager
+def running(*services: Service) -> Iterator[None]:
+    started = []
+    try:
+        for service in services:
+            service.start()
+            started.append(service)
+        yield
+    finally:
+        stop(started)
+
+
+def stop(services: list[Service]) -> None:
+    # All at once, or one worker would take over the job that another has just let go of.
+    for service in services:
+        service.terminate()
+    for service in services:
+        service.wait()
 
 
 def redis(port: int, directory: Path) -> Service:

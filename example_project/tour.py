@@ -9,7 +9,7 @@ from django.core.files import File
 from django.urls import reverse
 
 from django_continuations.models import BatchJob, BatchJobEvent, Kind
-from services import HERE, POLL_SECONDS, Service
+from services import HERE, POLL_SECONDS, Service, stop
 from shop import courier
 from shop.jobs import BackfillOrderTotals, CountSales, ImportPrices, ShipOrders
 from shop.models import Order
@@ -39,8 +39,7 @@ def run(*, site: str, manage: str, workers: list[Service], servers: list[Service
         backfill.refresh_from_db()
 
     say("Deploying: each worker gets SIGTERM, and new ones start.")
-    for worker in workers:
-        worker.stop()
+    stop(workers)
     for worker in workers:
         worker.start()
 

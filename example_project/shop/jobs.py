@@ -39,7 +39,7 @@ class ImportPrices(ContinuableJob, BatchJob):
     class Meta:
         proxy = True
 
-    def perform(self, price_list: File) -> None:  # type: ignore[type-arg]
+    def perform(self, price_list: "File[bytes]") -> None:
         @self.step
         def import_rows(step: Step) -> None:
             for row in step.iterate(Csv(price_list, columns=["SKU", "Name", "Price"])):
