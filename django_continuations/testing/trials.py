@@ -36,7 +36,9 @@ class Trial(NamedTuple):
         fault = "a crash" if self.fault == Fault.CRASH else "a stop (interrupted, as by a deploy)"
         step = f"step {self.place.step!r}" + ("" if share is None else f" (share {share})")
         if self.place.moment == Moment.BETWEEN_STEPS:
-            return f"{fault} between {step} and the next, at cursor None"
+            return f"{fault} between {step} and the next"
+        if self.place.moment == "before_success":
+            return f"{fault} behind {step}, the last, just before the job's success was saved"
         when = {
             Moment.CHECKPOINT: ", just before it was saved" if self.fault == Fault.CRASH else "",
             Moment.BEFORE_COMMIT: ", just before step.atomic() committed",
@@ -47,7 +49,7 @@ class Trial(NamedTuple):
 
     @property
     def advice(self) -> str:
-        if self.place.moment == Moment.BETWEEN_STEPS:
+        if self.place.moment in (Moment.BETWEEN_STEPS, "before_success"):
             return (
                 "Code outside a step runs again in every execution, and attributes of self don't "
                 "last. Put side effects in steps, and carry values in self.state."
