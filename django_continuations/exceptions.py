@@ -1,5 +1,7 @@
 """What the app raises."""
 
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+
 
 class ContinuationError(Exception):
     """A fault that running the job again would not mend, so it never resumes by itself."""
@@ -65,6 +67,16 @@ class Interrupt(BaseException):
 def describe(error: BaseException) -> str:
     """Return an exception's message, even if its ``__str__`` is broken."""
     try:
-        return str(error)
+        return _sentences(error) if isinstance(error, ValidationError) else str(error)
     except Exception:
         return f"<unprintable {type(error).__name__}>"
+
+
+def _sentences(error: ValidationError) -> str:
+    """Its own text is the repr of a list or a dict."""
+    by_field = error.message_dict if hasattr(error, "error_dict") else {"": error.messages}
+    return " ".join(
+        message if field in ("", NON_FIELD_ERRORS) else f"{field}: {message}"
+        for field, messages in by_field.items()
+        for message in messages
+    )

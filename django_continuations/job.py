@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
 
 from django.db.models.signals import class_prepared
@@ -128,7 +129,7 @@ class ContinuableJob(Base):
         # "self.state |= ..." assigns the object that is already there.
         if (
             self._continuation
-            and any(name in (field.name, field.attname) for field in self._meta.concrete_fields)
+            and name in _field_names(type(self))
             and not (name == "state" and value is self.state)
         ):
             raise InvalidStepError(
@@ -136,6 +137,12 @@ class ContinuableJob(Base):
                 "job runs. Use another name, or a key of self.state inside a step."
             )
         super().__setattr__(name, value)
+
+
+@cache
+def _field_names(job_type: type[ContinuableJob]) -> frozenset[str]:
+    fields = job_type._meta.concrete_fields
+    return frozenset(name for field in fields for name in (field.name, field.attname))
 
 
 def _register(sender: type, **kwargs: Any) -> None:

@@ -73,6 +73,9 @@ class Journal:
         if never_commits:
             committed()
 
+    def is_foreign(self, connection: object) -> bool:
+        return connection is not self.connection
+
     def forget(self) -> None:
         self._stored, self._stored_state = {}, None
 
@@ -157,7 +160,7 @@ class Journal:
         return others.aggregate(count=Sum("skip_count"))["count"] or 0
 
     def _changed_columns(self, position: Position) -> dict[str, Any]:
-        columns = {
+        columns: dict[str, Any] = {
             "steps_done": position.steps_done,
             "current_step": position.step,
             "cursor": _encoded(position.cursor),

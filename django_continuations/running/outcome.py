@@ -25,7 +25,8 @@ def decide(job: BatchJob, ending: Ending) -> Decision:
     if job.requested_status == Status.CANCELLED:
         return Decision(Status.CANCELLED, ending.error)
     # An error, or a crash that needs a look, is worth more to a person than the pause.
-    needs_person = decision.status == Status.FAILED and (ending.error or not ending.repeatable)
+    is_notable = ending.error is not None or not ending.repeatable
+    needs_person = decision.status == Status.FAILED and is_notable
     if job.requested_status == Status.PAUSED and not needs_person:
         return Decision(Status.PAUSED, ending.error, ending.wait)
     return decision

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
-from weakref import WeakSet
 
 from django.db import Error
 
@@ -33,7 +32,7 @@ RECONNECT_SECONDS = 60
 # The test helpers add themselves here, to be called at every point where a job could be stopped.
 observers: list[Callable[["Runner", Point], None]] = []
 
-_running: WeakSet["Runner"] = WeakSet()
+_running: set["Runner"] = set()
 
 
 class SimulatedCrash(BaseException):
@@ -61,7 +60,7 @@ def execute(
 
 def alert(job_id: int) -> None:
     """Have an execution in this process look for a pause or cancel at its next checkpoint."""
-    for runner in tuple(_running):
+    for runner in _running.copy():
         if job_id in (runner.job.pk, runner.job.parent_job_id):
             runner.journal.save_soon()
             runner.continuation.nudge()
@@ -85,9 +84,9 @@ class Runner:
         self._monitor = Monitor(self.journal, self.continuation, self._abandon)
 
     def run(self, prelude: Callable[["Runner"], None] = lambda runner: None) -> None:
-        _running.add(self)
         with self._monitor.running():
             try:
+                _running.add(self)
                 prelude(self)
                 self._perform()
             except SimulatedCrash:
@@ -113,7 +112,7 @@ class Runner:
         try:
             with self._monitor.performing(), job.execution_context():
                 try:
-                    continuation.perform(lambda: job.perform(*args, **kwargs))  # type: ignore[func-returns-value]
+                    continuation.perform(lambda: job.perform(*args, **kwargs))
                 except BaseException as error:
                     escaped = error
                     raise
@@ -122,7 +121,7 @@ class Runner:
             job.state = continuation.state.snapshot
             arguments.close_files(job.arguments)
         # A context manager that swallows the exception has not done the work.
-        if escaped:
+        if escaped is not None:
             raise escaped
 
     def _is_forced_stop(self, error: BaseException) -> bool:
@@ -141,6 +140,8 @@ class Runner:
             item = tracker and tracker.last_item()
             return replace(ending, kind=Kind.FAILED, error=error, item=item, repeatable=repeatable)
         if error is not continuation.halt:
+            if continuation.halt:
+                return self._ending(continuation.halt)
             forged = InvalidStepError("Only a checkpoint may raise Interrupt. Use step.wait().")
             forged.__cause__ = error
             return self._ending(forged)
@@ -163,7 +164,7 @@ class Runner:
                     raise
                 # The position itself can't be stored, so the one before it stands.
                 saves = False
-                ending = ending if ending.error else self._ending(error)
+                ending = self._ending(error) if ending.error is None else ending
             except TRANSIENT_ERRORS:
                 if time.monotonic() > deadline or guard.in_test_case(self.journal.connection):
                     raise
@@ -182,7 +183,8 @@ class Runner:
             # An inline run keeps its token, so a commit that went unanswered shows only here.
             if job.runs_inline and self.execution.ending:
                 raise Interrupt(Reason.REPLACED)
-            if self.continuation.in_doubt:
+            # Progress that was not stored will be made again, so it must not earn a resume.
+            if not saves:
                 ending = replace(ending, advanced=job.has_advanced)
             ownership.end(job, parent, self.execution.pk, ending, outcome.decide(job, ending))
 

@@ -1,7 +1,7 @@
 """Takes one execution through a job's steps: which to pass over, which to run, when to stop."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from time import monotonic
 from typing import Any, TypeVar
@@ -52,7 +52,7 @@ class Continuation:
         self.attended_at = monotonic()
         # Raised again at every turn, so that catching it changes nothing.
         self.halt: BaseException | None = None
-        # A commit went unanswered, so only the database knows the position.
+        # A commit went unanswered or a move was cut short, so only the database knows the position.
         self.in_doubt = False
         self.partitions_wanted = 0
         self._order = Order(completed, saved.step)
@@ -105,6 +105,8 @@ class Continuation:
             raise self.halt
         try:
             is_finished = self._order.reach(step.name)
+            # A tenant's alias may have been added since the execution began.
+            self.connections = tuple(connections.all())
             guard.check(self.connections, f"Step {step.name!r}")
             if is_finished and self.share and self.share.step == step.name:
                 raise Interrupt(Reason.SHARE_DONE)
@@ -143,11 +145,12 @@ class Continuation:
     def save(self) -> None:
         skips = self.unsaved_skips()
         try:
-            with (
-                self.commit(skips.clear) if skips else nullcontext(lambda: None) as about_to_commit
-            ):
-                self.journal.save(self.position(), skips)
-                about_to_commit()
+            if skips:
+                with self.commit(skips.clear) as about_to_commit:
+                    self.journal.save(self.position(), skips)
+                    about_to_commit()
+            else:
+                self.journal.save(self.position(), ())
         except BaseException as error:
             self.halt_with(error)
             raise
@@ -175,7 +178,8 @@ class Continuation:
             # A commit's other errors, such as a deferred constraint's, are a clear refusal.
             if is_sent and (isinstance(error, TRANSIENT_ERRORS) or not isinstance(error, Error)):
                 self.in_doubt = True
-            if self.in_doubt or isinstance(error, Interrupt):
+            is_replaced = isinstance(error, Interrupt) and error.reason == Reason.REPLACED
+            if self.in_doubt or is_replaced:
                 self.halt_with(error)
             raise
 
@@ -222,22 +226,24 @@ class Continuation:
 
         def completed() -> None:
             self._outside_steps = position
+            self.state.accept(position.state)
             self._order.complete()
             self.has_completed_step = True
             self.tracker = None
 
+        end = f"The end of step {step.name!r}"
         self.state.watch(tracker.on_state_change)
         try:
             if not step.atomic:
                 work()
-                tracker.check(f"The end of step {step.name!r}")
+                tracker.check(end)
             with self.commit(completed) as about_to_commit:
                 if step.atomic:
                     work()
+                    guard.check(filter(self.journal.is_foreign, self.connections), end)
                 position, skips = self._completion(tracker)
                 self.journal.complete_step(step.name, position, skips)
                 about_to_commit()
-            self.state.accept(position.state)
         finally:
             tracker.closed = tracker.careful = True
             self._order.leave()

@@ -79,9 +79,13 @@ def refuse_lazy(body: object, what: str) -> None:
 
 
 def _takes_step(name: str, body: Callable[..., object]) -> bool:
+    try:
+        parameters = inspect.signature(body).parameters
+    except ValueError:  # Some built-in functions have no signature.
+        return False
     required = [
         parameter
-        for parameter in inspect.signature(body).parameters.values()
+        for parameter in parameters.values()
         if parameter.default is parameter.empty
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]

@@ -6,15 +6,35 @@ Only the latest loop of each keeps a position: those before it are finished.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from types import FrameType
+from typing import Any, NamedTuple, Self
+from zlib import crc32
 
 from django_continuations.exceptions import InvalidStepError
 from django_continuations.sources.base import Key, Plan, Source
+
+_ADVICE = (
+    "Reach the same loops in the same order in every execution, or give each loop a step of "
+    "its own."
+)
+
+
+class Site(NamedTuple):
+    """Where a loop is written. Lines can be compared for as long as the function is unchanged."""
+
+    function: int = 0
+    line: int = 0
+
+    @classmethod
+    def of(cls, frame: FrameType) -> Self:
+        code = frame.f_code
+        return cls(crc32(code.co_code + code.co_linetable), frame.f_lineno - code.co_firstlineno)
 
 
 @dataclass(slots=True, eq=False)
 class Loop:
     number: int
+    site: Site
     plan: Plan
     after: Key | None = None
     done: int = 0
@@ -32,12 +52,19 @@ class Loop:
     @classmethod
     def load(cls, saved: dict[str, Any]) -> Self:
         inner = {key: cls.load(loop) for key, loop in saved.get("inner", ())}
-        return cls(saved["loop"], Plan(*saved["plan"]), saved["after"], saved["done"], dict(inner))
+        site, plan = Site(*saved["site"]), Plan(*saved["plan"])
+        return cls(saved["loop"], site, plan, saved["after"], saved["done"], inner)
 
     def dump(self, passing: "Loop | None" = None) -> dict[str, Any]:
         """Return the position, as it will be once ``passing`` has finished its item."""
         after, done = self.reach(passing)
-        saved = {"loop": self.number, "plan": list(self.plan), "after": after, "done": done}
+        saved = {
+            "loop": self.number,
+            "site": list(self.site),
+            "plan": list(self.plan),
+            "after": after,
+            "done": done,
+        }
         if self.inner:
             saved["inner"] = [
                 [key, loop.dump(passing)]
@@ -61,15 +88,23 @@ class Loop:
         if saved and 0 < self.loops_reached <= saved.number:
             raise InvalidStepError(
                 f"The saved position is in loop {saved.number + 1}, but this execution reached "
-                f"only {self.loops_reached}. Reach the same loops in the same order each time, "
-                "or give each loop a step of its own."
+                f"only {self.loops_reached}. {_ADVICE}"
             )
+
+    def resume(self, site: Site, source: Source[Any]) -> None:
+        """Check that the saved position is this loop's, as it isn't once an ``if`` drops one."""
+        if site.function == self.site.function and site.line != self.site.line:
+            raise InvalidStepError(
+                f"The saved position is in another loop than the one reached now. {_ADVICE}"
+            )
+        source.verify(self.plan)
+        self.site = site
 
 
 class Loops:
     def __init__(self, saved: dict[str, Any] | None) -> None:
         # The step itself is the one item of a loop at the root.
-        self.root = Loop(0, Plan(None, None, None))
+        self.root = Loop(0, Site(), Plan(None, None, None))
         if saved:
             self.root.inner[None] = Loop.load(saved)
         self.open: list[Loop] = []
@@ -78,7 +113,13 @@ class Loops:
     def outermost(self) -> Loop | None:
         return self.root.inner.get(None)
 
-    def enter(self, source: Source[Any], plan: Callable[[int], Plan]) -> Loop | None:
+    @property
+    def has_saved_loop_ahead(self) -> bool:
+        parent = self.open[-1] if self.open else self.root
+        saved = parent.inner.get(parent.key)
+        return saved is not None and parent.loops_reached <= saved.number
+
+    def enter(self, site: Site, source: Source[Any], plan: Callable[[int], Plan]) -> Loop | None:
         """Begin or resume the next loop. Return None if an earlier execution got past it."""
         parent = self.open[-1] if self.open else self.root
         if parent.committed:
@@ -92,9 +133,9 @@ class Loops:
         if loop and number < loop.number:
             return None
         if loop and number == loop.number:
-            source.verify(loop.plan)
+            loop.resume(site, source)
         else:
-            loop = parent.inner[parent.key] = Loop(number, plan(number))
+            loop = parent.inner[parent.key] = Loop(number, site, plan(number))
         loop.label = source.label
         self.open.append(loop)
         return loop

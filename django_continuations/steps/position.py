@@ -96,6 +96,9 @@ class Journal(Protocol):
     def transaction(self, committed: Callable[[], None]) -> AbstractContextManager[None]:
         """Open a transaction that calls ``committed`` before any of the job's own hooks."""
 
+    def is_foreign(self, connection: object) -> bool:
+        """Tell whether a connection is another than the one that positions are saved on."""
+
     def save(self, position: Position, skips: Sequence[Skip]) -> None: ...
 
     def start_step(self, position: Position, *, resumed: bool) -> None: ...

@@ -1,6 +1,7 @@
 """``self.state`` while a job runs, and the snapshots of it that go with the cursor."""
 
 from collections.abc import Callable
+from itertools import chain, repeat
 from typing import Any, Self
 
 from django_continuations.exceptions import InvalidStepError
@@ -38,9 +39,20 @@ class State(dict[Any, Any]):
             return snapshot
         return self.snapshot
 
-    def restore(self, snapshot: dict[Any, Any]) -> None:
-        self._touch()
-        _overwrite(self, snapshot)
+    def has_stayed(self, snapshot: dict[Any, Any]) -> bool:
+        """Tell whether no change has been seen since ``snapshot`` was accepted."""
+        return self.snapshot is snapshot and not self._touched and self == snapshot
+
+    def savepoint(self) -> Callable[[], None]:
+        """Return a function that puts the present contents back."""
+        snapshot = self.current()
+        live = dict(self) if self.may_differ else {}
+
+        def roll_back() -> None:
+            self._touch()
+            _overwrite(self, snapshot, live, set())
+
+        return roll_back
 
     def refuse_changes(self) -> None:
         """Raise if a nested value was changed since the last step ended."""
@@ -63,7 +75,7 @@ class State(dict[Any, Any]):
         self._touch()
         super().__delitem__(key)
 
-    def __ior__(self, other: Any) -> Self:  # type: ignore[override, misc]
+    def __ior__(self, other: Any) -> Self:  # type: ignore[misc]
         self.update(other)
         return self
 
@@ -93,16 +105,22 @@ class State(dict[Any, Any]):
         super().clear()
 
 
-def _overwrite(target: dict[Any, Any], snapshot: dict[Any, Any]) -> None:
-    """Restore in place, since the step may hold on to the state's lists and dicts."""
-    before = dict(target)
+def _overwrite(
+    target: dict[Any, Any], snapshot: dict[Any, Any], live: dict[Any, Any], reused: set[int]
+) -> None:
     dict.clear(target)
     for key, value in snapshot.items():
-        live = before.get(key)
-        if type(live) is type(value) is dict:
-            _overwrite(live, value)
-        elif type(live) is type(value) is list:
-            live[:] = codec.copy(value)
-        else:
-            live = codec.copy(value)
-        dict.__setitem__(target, key, live)
+        dict.__setitem__(target, key, _restored(live.get(key), value, reused))
+
+
+def _restored(live: Any, value: Any, reused: set[int]) -> Any:
+    """Refill lists and dicts in place, since the step may hold on to them."""
+    if type(value) not in (dict, list) or type(live) is not type(value) or id(live) in reused:
+        return codec.copy(value)
+    reused.add(id(live))
+    if type(live) is dict:
+        _overwrite(live, value, dict(live), reused)
+    else:
+        pairs = zip(chain(live, repeat(None)), value, strict=False)
+        live[:] = [_restored(old, item, reused) for old, item in pairs]
+    return live

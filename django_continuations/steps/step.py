@@ -23,11 +23,12 @@ from django_continuations.options import Duration, seconds
 from django_continuations.sources.base import Source
 from django_continuations.sources.queryset import QuerySetSource
 from django_continuations.sources.sequence import SequenceSource
-from django_continuations.steps import codec
+from django_continuations.steps import codec, guard
 from django_continuations.steps.keys import Keys
+from django_continuations.steps.loops import Site
 from django_continuations.steps.position import TRANSIENT_ERRORS, Reason, Skip
 from django_continuations.steps.tracker import UNCHANGED, Tracker
-from django_continuations.steps.walk import Walk
+from django_continuations.steps.walk import Reader, Walk
 
 Item = TypeVar("Item")
 Row = TypeVar("Row", bound=Model)
@@ -40,8 +41,9 @@ class Step:
     def __init__(self, tracker: Tracker, *, resumed: bool) -> None:
         self._tracker = tracker
         self._connections = tracker.connections
-        self._keys = Keys(tracker)
+        # The cursor that was last shown, and the step's copy of it.
         self._lent: tuple[Any, Any] = (None, None)
+        self._keys = Keys(tracker)
         share = tracker.continuation.share
         self.name = tracker.name
         self.resumed = resumed
@@ -72,20 +74,28 @@ class Step:
 
     def set(self, value: Any) -> None:
         """Move the cursor, then checkpoint."""
-        self._tracker.check()
-        self._tracker.checkpoint(self._tracker.own_cursor(value))
+        tracker = self._tracker
+        if tracker.continuation.halt:
+            # Shown but never saved, so that a loop which swallows the interrupt still ends.
+            self._lent = tracker.cursor, value
+        tracker.check()
+        tracker.checkpoint(tracker.own_cursor(value))
 
     def advance(self, from_: int | None = None) -> None:
         """Move the cursor to one past itself, or past ``from_``, then checkpoint."""
         # The guard's first test is repeated here, since a call would cost as much as the rest.
         for connection in self._connections:
             if not connection.autocommit and connection.connection is not None:
-                self._tracker.check()
+                guard.check(self._connections)
         tracker = self._tracker
-        if from_ is None and not tracker.careful:
-            tracker.cursor += 1
-            return
-        cursor = tracker.cursor if from_ is None else from_
+        if not tracker.careful:
+            if from_ is None:
+                tracker.cursor += 1
+                return
+            if type(from_) is int:
+                tracker.cursor = from_ + 1
+                return
+        cursor = self.cursor if from_ is None else from_
         if tracker.loops.outermost:
             raise tracker.mixed_cursors()
         if not isinstance(cursor, int) or isinstance(cursor, bool):
@@ -114,8 +124,7 @@ class Step:
         wait = seconds(duration)
         if math.isnan(wait) or wait > MAX_WAIT_SECONDS:
             raise InvalidValueError(f"step.wait() takes at most 100 years, not {duration!r}.")
-        if not tracker.loops.open:
-            tracker.take_snapshot()
+        tracker.before_wait()
         raise tracker.continuation.halt_with(Interrupt(Reason.WAITING, max(wait, 0.0)))
 
     def progress(self, done: int, total: int | None = None) -> None:
@@ -130,7 +139,7 @@ class Step:
     ) -> Iterable[Item]:
         """Yield each item, with a checkpoint when the loop asks for the next one."""
         walked = _source(source)
-        return Walk(self._tracker, "iterate", walked, walked.items, _total(total))
+        return self._walk("iterate", walked, walked.items, total)
 
     def batches(
         self,
@@ -142,7 +151,7 @@ class Step:
         """Yield lists of up to ``size`` items."""
         walked = _source(source)
         read = partial(walked.batches, size=_count("size", size, least=1))
-        return Walk(self._tracker, "batches", walked, read, _total(total))
+        return self._walk("batches", walked, read, total)
 
     def querysets(
         self, queryset: "QuerySet[Row]", size: int = 10_000, *, total: int | None = None
@@ -152,14 +161,17 @@ class Step:
         if not isinstance(walked, QuerySetSource):
             raise InvalidSourceError("step.querysets() takes a QuerySet. Use step.batches().")
         read = partial(walked.ranges, size=_count("size", size, least=1))
-        return Walk(self._tracker, "querysets", walked, read, _total(total))
+        return self._walk("querysets", walked, read, total)
 
     @contextmanager
     def skipping(self, *errors: type[Exception], limit: int | None = 100) -> Iterator[None]:
         """Record the item as skipped, and go on, if the block raises one of ``errors``."""
         tracker = self._tracker
-        if not errors:
-            raise InvalidStepError("step.skipping() needs the exception classes to skip.")
+        if not errors or not all(isinstance(each, type | tuple) for each in errors):
+            raise InvalidStepError(
+                f"step.skipping() takes the exception classes to skip, and limit= by name, "
+                f"not {errors!r}."
+            )
         # Inside a transaction, it would commit half of a bad item's work.
         tracker.check("step.skipping()")
         was_outside = tracker.skipping_outside_loops
@@ -168,12 +180,16 @@ class Step:
             yield
         except (ContinuationError, *TRANSIENT_ERRORS):
             raise
-        except errors as error:
-            if tracker.continuation.halt or not isinstance(error, Exception):
+        except Exception as error:
+            if tracker.continuation.halt or not isinstance(error, errors):
                 raise
             self._skip(error, limit)
         finally:
             tracker.skipping_outside_loops = was_outside
+
+    def _walk(self, method: str, source: Source[Any], read: Reader, total: int | None) -> Walk[Any]:
+        site = Site.of(sys._getframe(2))
+        return Walk(self._tracker, method, source, read, _total(total), site)
 
     def _skip(self, error: Exception, limit: int | None) -> None:
         tracker, loops = self._tracker, self._tracker.loops

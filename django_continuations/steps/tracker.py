@@ -72,7 +72,7 @@ class Tracker:
 
     def position(self) -> Position:
         """Return the position at the latest checkpoint."""
-        return self._held or self._position(self.state.snapshot)
+        return self._lagging() or self._position(self.state.snapshot)
 
     def position_now(self) -> Position:
         """Return the position with every change to the state, as at the end of the step."""
@@ -115,19 +115,37 @@ class Tracker:
         """Move to a new cursor, or past a loop's item, then save or stop if it is time to."""
         # Read once: a stop must never find a position whose snapshot was put off.
         due = self.continuation.due
-        if self.state.may_differ:
-            self._snapshot(forced=due or bool(self.skips_in_hand))
-        self._move(cursor, passing)
+        try:
+            if self.state.may_differ:
+                self._snapshot(forced=due or self._has_skips_to_pass())
+            self._move(cursor, passing)
+        except InvalidValueError:
+            raise
+        except BaseException:
+            # A signal's handler broke in, and may have left the state a move ahead of the cursor.
+            self.continuation.in_doubt = True
+            raise
         self._carry_on(due)
 
     def checkpoint_in_item(self) -> None:
         """Save or stop without moving: what the item has done to the state doesn't count yet."""
-        due = self.continuation.due and not self._held and not self.loops.open[-1].committed
-        self._carry_on(due)
+        self.continuation.attended_at = monotonic()
+        # A stop would drop the rest of a committed item, or repeat those since a lagging position.
+        due = self.continuation.due
+        self._carry_on(due and not self.loops.open[-1].committed and not self._lagging())
 
-    def take_snapshot(self) -> None:
-        self._snapshot(forced=True)
-        self._move(UNCHANGED, None)
+    def before_wait(self) -> None:
+        """Keep what was done since the last checkpoint, unless its item is to be done again."""
+        if not self.loops.open or self.loops.open[-1].committed:
+            self._snapshot(forced=True)
+            self._move(UNCHANGED, None)
+
+    def before_loop(self) -> None:
+        """Keep what a broken-off loop did in its last item, since no resume goes back there."""
+        depth = len(self.loops.open)
+        if not depth or self.loops.open[-1].loops_reached:
+            self._snapshot(forced=not depth or self._has_skips_to_pass())
+            self._pass_skips(depth + 1)
 
     @contextmanager
     def atomic(self, cursor: Any) -> Iterator[None]:
@@ -140,7 +158,7 @@ class Tracker:
                 "An item can have only one step.atomic() block, because its commit finishes "
                 "the item. Put the work in one block."
             )
-        before = self.state.current()
+        roll_back_state = self.state.savepoint()
         is_committed = False
 
         def committed() -> None:
@@ -159,7 +177,7 @@ class Tracker:
                 if loop:
                     loop.refuse_unreached()
                 position = self._position(self.state.current(), cursor, loop)
-                skips = self._skips_passed()
+                skips = self._skips_from(len(self.loops.open))
                 position.skip_count += len(skips)
                 self.continuation.observe(Moment.BEFORE_COMMIT, position, loop.size if loop else 0)
                 self.continuation.journal.save(position, self.unsaved_skips + skips)
@@ -167,14 +185,27 @@ class Tracker:
         except BaseException:
             # An on_commit() hook can raise, too.
             if not is_committed:
-                self.state.restore(before)
+                roll_back_state()
             raise
         self.continuation.observe(Moment.AFTER_COMMIT, position)
         if loop is None:
             self.checkpoint()
 
-    def _skips_passed(self) -> list[Skip]:
-        return [skip for depth, skip in self.skips_in_hand if depth >= len(self.loops.open)]
+    def _lagging(self) -> Position | None:
+        """Return the held position, unless the step has never changed the state."""
+        return None if self._held and self.state.has_stayed(self.entry.state) else self._held
+
+    def _has_skips_to_pass(self) -> bool:
+        return bool(self.skips_in_hand and self._skips_from(len(self.loops.open)))
+
+    def _skips_from(self, depth: int) -> list[Skip]:
+        return [skip for level, skip in self.skips_in_hand if level >= depth]
+
+    def _pass_skips(self, depth: int) -> None:
+        passed = self._skips_from(depth)
+        self.skips_in_hand = [(level, skip) for level, skip in self.skips_in_hand if level < depth]
+        self.unsaved_skips += passed
+        self.skip_count += len(passed)
 
     def _move(self, cursor: Any, passing: Loop | None) -> None:
         if passing:
@@ -184,12 +215,7 @@ class Tracker:
             self.cursor = cursor
             self.moved_by_hand = True
         if self.skips_in_hand:
-            passed = self._skips_passed()
-            self.skips_in_hand = [
-                (depth, skip) for depth, skip in self.skips_in_hand if depth < len(self.loops.open)
-            ]
-            self.unsaved_skips += passed
-            self.skip_count += len(passed)
+            self._pass_skips(len(self.loops.open))
 
     def _carry_on(self, due: bool) -> None:
         self.checkpoints += 1
@@ -210,7 +236,7 @@ class Tracker:
             self.state.accept(self.state.current())
             self._next_snapshot = began + (monotonic() - began) * SNAPSHOT_SPACING
         else:
-            self._held = self.position()
+            self._held = self._held or self._position(self.state.snapshot)
             return
         self._held = None
 

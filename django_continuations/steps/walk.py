@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Generic, NoReturn, TypeVar
 
-from django_continuations.exceptions import InvalidStepError
+from django_continuations.exceptions import Interrupt, InvalidStepError
 from django_continuations.sources.base import Key, Plan, Source
-from django_continuations.steps.loops import Loop
+from django_continuations.steps.loops import Loop, Site
 from django_continuations.steps.tracker import UNCHANGED, Tracker
 
 Item = TypeVar("Item")
@@ -23,6 +23,7 @@ class Walk(Generic[Item]):
     source: Source[Any]
     read: Reader
     total: int | None
+    site: Site
 
     def __length_hint__(self) -> NoReturn:
         # list(), tuple() and sorted() ask for this before they read.
@@ -77,15 +78,23 @@ class Walk(Generic[Item]):
                 "step.skipping() around a loop would drop every item after the first bad one. "
                 "Put it inside the loop."
             )
-        outermost, before = not loops.open, loops.outermost
-        if outermost:
-            tracker.take_snapshot()
-        loop = loops.enter(self.source, self._plan if outermost else self._inner_plan)
+        outermost = not loops.open
+        resumes = loops.has_saved_loop_ahead
+        if not resumes:
+            tracker.before_loop()
+        plan = self._plan if outermost else self._inner_plan
+        try:
+            loop = loops.enter(self.site, self.source, plan)
+        except BaseException as error:
+            # The job may deal with a source that won't begin, but not drop a half-walked one.
+            if resumes or isinstance(error, Interrupt):
+                tracker.continuation.halt_with(error)
+            raise
         if loop is None:
             return None
         loop.method = self.method
         tracker.abandoned_item = None
-        if outermost and loop is not before:
+        if outermost and not resumes:
             tracker.reported = None
             tracker.timed_from = monotonic()
             try:
