@@ -45,12 +45,15 @@ def refuse_transaction(call: str) -> None:
 
 def run_if_synchronous(job: BatchJob) -> None:
     """Honour a queue's ``ASYNC: False``, by running a job that is due after the commit."""
-    if job.waiting_for == WaitingFor.WORKER and messages.is_synchronous(job.queue_name):
 
-        def run() -> None:
+    def run() -> None:
+        # The same transaction may have gone on to pause or cancel it.
+        if BatchJob.objects.filter(pk=job.pk, status=Status.ENQUEUED).exists():
             with _pausing_on_signals() as host:
                 _run(host, lambda token: ownership.claim_inline(job.pk, token, None))
+                job.refresh_from_db()
 
+    if job.waiting_for == WaitingFor.WORKER and messages.is_synchronous(job.queue_name):
         transaction.on_commit(run, database.alias())
 
 
@@ -62,7 +65,8 @@ def _run(host: Host, claim_with: Callable[[str], Claim]) -> BatchJobExecution:
             job = BatchJob.objects.filter(pk=claim.job.pk, execution_token=token).first()
             if job is None:
                 return claim.execution
-            claim = Claim(job, job.latest_execution)
+            # Not through job.executions, which would leave this instance as its job for good.
+            claim = Claim(job, BatchJobExecution.objects.filter(job_id=job.pk).latest("id"))
 
 
 def _claim_in_turn(host: Host, claim: Callable[[], Claim]) -> Claim:
@@ -76,6 +80,8 @@ def _claim_in_turn(host: Host, claim: Callable[[], Claim]) -> Claim:
 
 def _wait_and_run_shares(runner: Runner) -> None:
     job, attend = runner.job, runner.continuation.attend
+    if runner.host.stopping:
+        attend()
     while job.run_after and (left := (job.run_after - timezone.now()).total_seconds()) > 0:
         attend()
         time.sleep(min(left, TICK_SECONDS))
