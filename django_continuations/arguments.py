@@ -66,7 +66,11 @@ _keeping_codec = _codec(lambda file: StoredFile.keep(file).storage_name)
 def signature(perform: Callable[..., Any]) -> inspect.Signature:
     """Return the signature of a class's ``perform``, less ``self``."""
     whole = inspect.signature(perform)
-    return whole.replace(parameters=list(whole.parameters.values())[1:])
+    parameters = list(whole.parameters.values())
+    # A decorator's wrapper may take self among its *args.
+    if parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
+        del parameters[0]
+    return whole.replace(parameters=parameters)
 
 
 def bind(
@@ -98,12 +102,19 @@ def unbind(
             f"The job was started with the argument {min(unknown)!r}, which "
             f"{perform.__qualname__}() no longer takes. Put the parameter back, then resume."
         )
-    for gone in find(arguments, MissingMember):
+    for gone in find(arguments, MissingMember, keys=True):
         raise InvalidValueError(
             f"The job was started with the member {gone.member!r} of {gone.enum}, which no "
             "longer exists. Put it back, then resume."
         )
-    bound = inspect.BoundArguments(expected, arguments)  # type: ignore[arg-type]
+    bound = inspect.BoundArguments(expected, arguments)
+    try:
+        expected.bind(*bound.args, **bound.kwargs)
+    except TypeError as error:
+        raise InvalidValueError(
+            f"The job's arguments no longer fit {perform.__qualname__}(): {error}. Add new "
+            "parameters last and with a default, then resume."
+        ) from None
     return bound.args, bound.kwargs
 
 
@@ -127,10 +138,12 @@ def discard_files(arguments: dict[str, Any]) -> None:
         file.discard()
 
 
-def find(value: Any, kind: type | tuple[type, ...]) -> Iterator[Any]:
+def find(value: Any, kind: type | tuple[type, ...], *, keys: bool = False) -> Iterator[Any]:
     """Yield everything of one kind in a value, however deeply it is nested."""
     if isinstance(value, kind):
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from find(item, kind)
+    elif isinstance(value, dict):
+        yield from find(list(value.items() if keys else value.values()), kind, keys=keys)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from find(item, kind, keys=keys)
