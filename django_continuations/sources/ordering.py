@@ -58,7 +58,7 @@ class Ordering:
         parents = " and ".join(sorted(set(self._parents(self._query.where))))
         order = ", ".join(
             f"{'-' * term.descending}{term.name}"
-            + (f" (nulls {'last' if term.nulls_last else 'first'})" if term.moves_nulls else "")
+            + (f" (nulls {'last' if term.nulls_last else 'first'})" if term.nullable else "")
             for term in self.terms
         )
         return f"{self._query.get_meta().label}{parents and f' with {parents}'} ordered by {order}"
