@@ -5,17 +5,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import messages
-from django.db.models import Q
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext, ngettext_lazy
 
-from django_continuations import masking
-from django_continuations.admin import wording
+from django_continuations import masking, wording
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, Status
 from django_continuations.pruning import references
-from django_continuations.transitions import rows
+from django_continuations.transitions import rows, shares
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -71,13 +69,12 @@ def _reason_to_keep(job: BatchJob) -> str | None:
     if job.parent_job_id:
         return _("%s is a share, and is deleted only with its job.")
     # This lock, unlike a transition's, also holds off new rows that would refer to the job.
-    family = BatchJob.objects.filter(Q(pk=job.pk) | Q(parent_job=job.pk)).select_for_update()
-    statuses = dict(family.values_list("id", "status"))
+    BatchJob.objects.select_for_update().only("id").get(pk=job.pk)
     if job.status not in (Status.SUCCEEDED, Status.CANCELLED):
         return _("%s has work left: cancel it first.")
-    if Status.RUNNING in statuses.values():
+    if shares.any_running(job):
         return _("%s has shares that are still running.")
-    if any(references.referred_to(list(statuses))):
+    if references.referred_to([job.pk]):
         return _("%s is kept, since another record refers to it.")
     return None
 

@@ -8,28 +8,23 @@ from django.utils.translation import gettext_lazy as _
 
 
 @admin.display(description=_("job"))
-def job(job: Any) -> str:
-    return _render("name", job)
+def summary(job: Any) -> str:
+    return _render("summary", job)
 
 
 @admin.display(description=_("status"))
-def status(job: Any) -> str:
-    return _render("status", job)
+def badge(job: Any) -> str:
+    return _render("badge", job)
 
 
 @admin.display(description=_("step"))
-def progress(job: Any) -> str:
-    return _render("step", job)
+def position(job: Any) -> str:
+    return _render("position", job)
 
 
-@admin.display(description=_("last error"))
-def last_error(job: Any) -> str:
-    return _render("error", job)
-
-
-@admin.display(description=_("started"))
-def started(job: Any) -> str:
-    return _render("started", job)
+@admin.display(description=_("last error or wait"))
+def remarks(job: Any) -> str:
+    return _render("remarks", job)
 
 
 def _render(name: str, job: Any) -> str:

@@ -12,36 +12,47 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from django_continuations import registry
-from django_continuations.admin import reading, standing, wording
+from django_continuations import registry, wording
+from django_continuations.admin import reading, standing
 from django_continuations.models import BatchJob, BatchJobError, Status
 
 SEARCH_DEPTH = 10_000
 SEARCH_WORDS = 8
+STATUS_ORDER = (
+    *(Status.FAILED, Status.RUNNING, Status.ENQUEUED),
+    *(Status.PAUSED, Status.SUCCEEDED, Status.CANCELLED),
+)
 
 # The admin would filter on any column, and so let a visitor guess a masked value bit by bit.
-LOOKUPS = frozenset(
-    f"{column}{lookup}"
-    for column in ("id", "status", "type", "queue_name", "started_by", "created_at", "finished_at")
-    for lookup in ("", "__exact", "__in", "__gte", "__lt")
-)
+_OPEN_COLUMNS = {"id", "status", "type", "queue_name", "started_by", "created_at", "finished_at"}
+CLOSED_COLUMNS = {field.name for field in BatchJob._meta.fields} - _OPEN_COLUMNS
 
 
 class ColumnFilter(SimpleListFilter):
     """Takes its choices from the code, where the stock filter would read the whole table."""
 
+    column: str
+
     def has_output(self) -> bool:
         return len(self.lookup_choices) > 1 or self.value() is not None
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if (value := self.value()) is None:
-            return queryset
-        return queryset.filter(**{str(self.parameter_name): value})
+        value = self.value()
+        return queryset if value is None else reading.newest(queryset, self.column, value)
+
+
+class StatusFilter(ColumnFilter):
+    title = _("status")
+    column = "status"
+    parameter_name = "status__exact"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(status.value, str(status.label)) for status in STATUS_ORDER]
 
 
 class TypeFilter(ColumnFilter):
     title = _("type")
-    parameter_name = "type"
+    column = parameter_name = "type"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         names = registry.startable().keys() & registry.family(model_admin.model)
@@ -50,7 +61,7 @@ class TypeFilter(ColumnFilter):
 
 class QueueFilter(ColumnFilter):
     title = _("queue")
-    parameter_name = "queue_name"
+    column = parameter_name = "queue_name"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         return [(name, name) for name in getattr(settings, "RQ_QUEUES", {})]
@@ -82,43 +93,53 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
     limit = reading.COUNT_LIMIT
 
     @cached_property
-    def found(self) -> int:
+    def found(self) -> reading.Count:
         return reading.count(self.object_list, self.limit)  # type: ignore[arg-type]
 
     @cached_property
     def count(self) -> int:
-        return min(self.found, self.limit)
+        return self.found.number
 
 
 @dataclass(frozen=True)
 class StatusCount:
     status: Status
-    count: int
+    count: reading.Count
+    dead: int
     is_selected: bool
 
 
 class JobChangeList(ChangeList):
     def get_queryset(self, request: HttpRequest, *args: Any, **kwargs: Any) -> QuerySet[Any]:
         jobs: QuerySet[Any] = super().get_queryset(request, *args, **kwargs)
-        jobs = jobs.filter(parent_job=None).defer(*standing.BULKY_COLUMNS)
-        for column, parameter in (("status", "status__exact"), ("type", "type")):
-            if parameter in request.GET:
-                return reading.newest(jobs, column, request.GET[parameter])
-        return jobs
+        return jobs.filter(parent_job=None).defer(*standing.BULKY_COLUMNS)
+
+    def get_ordering(self, request: HttpRequest, queryset: QuerySet[Any]) -> list[Any]:
+        """Put the newest first, by way of a filter's index where there is one."""
+        for each in (StatusFilter, TypeFilter):
+            if each.parameter_name in self.params:
+                return [f"-{each.column}", "-id"]
+        return ["-id"]
 
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
+        if not self.params:
+            # Otherwise the search bar offers to "Show all" of a list that is whole.
+            self.full_result_count = self.result_count
         for each in standing.of(list(self.result_list)):
             each.job._standing = each  # type: ignore[attr-defined]
 
     def status_counts(self) -> list[StatusCount]:
         jobs = self.root_queryset.filter(parent_job=None)
-        order = [Status.FAILED, Status.RUNNING, Status.ENQUEUED, Status.PAUSED]
+        running = reading.newest(jobs, "status", Status.RUNNING).values_list("id", flat=True)
+        # No job is number 0: it keeps the number of queries the same when none is running.
+        dead = len(standing.dead_tokens([0, *running[: reading.COUNT_LIMIT]]))
         return [
             StatusCount(
                 status,
                 reading.count(reading.newest(jobs, "status", status)),
-                self.params.get("status__exact") == status,
+                dead if status == Status.RUNNING else 0,
+                self.params.get(StatusFilter.parameter_name) == status,
             )
-            for status in (*order, Status.SUCCEEDED, Status.CANCELLED)
+            for status in STATUS_ORDER
         ]

@@ -9,12 +9,13 @@ from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import QuerySet
 from django.forms import CheckboxInput
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_continuations.admin import cells, changelist, pages, reading, wording
+from django_continuations import wording
+from django_continuations.admin import cells, changelist, pages, reading
 from django_continuations.admin.starting import StartingAdmin
 from django_continuations.admin.steering import SteeringAdmin
 from django_continuations.models import BatchJob, database
@@ -22,8 +23,8 @@ from django_continuations.models import BatchJob, database
 
 class BatchJobAdmin(StartingAdmin, SteeringAdmin):
     change_list_template = "django_continuations/list.html"
-    list_display = [cells.job, cells.status, cells.progress, cells.last_error, cells.started]
-    list_filter = ["status", changelist.TypeFilter, changelist.QueueFilter]
+    list_display = [cells.summary, cells.badge, cells.position, cells.remarks]
+    list_filter = [changelist.StatusFilter, changelist.TypeFilter, changelist.QueueFilter]
     list_per_page = 50
     ordering = ["-id"]
     search_fields = ["type"]
@@ -59,8 +60,11 @@ class BatchJobAdmin(StartingAdmin, SteeringAdmin):
     ) -> tuple[QuerySet[BatchJob], bool]:
         return changelist.search(queryset, search_term), False
 
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        return lookup in changelist.LOOKUPS and "\0" not in value
+    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
+        column = lookup.partition("__")[0].removesuffix("_id")
+        if column in changelist.CLOSED_COLUMNS or "\0" in value:
+            return False
+        return super().lookup_allowed(lookup, value, request)
 
     def action_checkbox(self, obj: BatchJob) -> str:
         # The stock label is str(obj), in which a job type may put anything.
@@ -84,6 +88,12 @@ class BatchJobAdmin(StartingAdmin, SteeringAdmin):
         context = pages.job_page(request, job)
         context["buttons"] = self.buttons(request, context["standing"])
         return self.render(request, "job", context | (extra_context or {}))
+
+    def history_view(
+        self, request: HttpRequest, object_id: str, extra_context: Any = None
+    ) -> HttpResponse:
+        job = self.find_job(request, object_id)
+        return HttpResponseRedirect(f"{self.url(request, 'change', job.pk)}#requests")
 
     def execution_view(
         self, request: HttpRequest, object_id: str, execution_id: int

@@ -3,15 +3,17 @@
 from operator import attrgetter
 from typing import Any
 
+from django.db.models import QuerySet
 from django.http import Http404, HttpRequest
 from django.utils.translation import gettext as _
 
-from django_continuations import masking, registry
-from django_continuations.admin import reading, standing, steps, timeline, tracebacks, wording
+from django_continuations import masking, registry, wording
+from django_continuations.admin import reading, standing, steps, timeline, tracebacks
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, Kind
 
 PAGE_SIZE = 20
 EVENTS_PAGE_SIZE = 100
+RECENT_EXECUTIONS = 5
 REQUESTS = (Kind.PAUSED, Kind.RESUMED, Kind.CANCELLED, Kind.RESTARTED)
 
 
@@ -26,16 +28,19 @@ def job_page(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
         "job": job,
         "standing": now,
         "is_known": registry.find(job.type) is not None,
-        "error": now.error,
-        "traceback": _traceback(job, now.error),
-        "steps": steps.of(job, latest.ended_at if latest else None),
+        "culprit": now.culprit,
+        "error": now.culprit.error,
+        "traceback": _traceback(job, now.culprit.error),
+        "steps": steps.of(now, latest.ended_at if latest else None),
         "executions": executions,
         "execution_count": reading.count(history),
         "bars": timeline.bars(now, executions.rows),
         "requests": _requests(request, job),
         "skips": reading.page(request, "skips_before", skips, PAGE_SIZE),
         "skip_count": reading.count(skips),
-        "events": _events([execution.pk for execution in executions.rows[:5]])[:PAGE_SIZE],
+        "events": _events([execution.pk for execution in executions.rows[:RECENT_EXECUTIONS]])[
+            :PAGE_SIZE
+        ],
     }
 
 
@@ -59,7 +64,7 @@ def _traceback(job: BatchJob, error: BatchJobError | None) -> tracebacks.Traceba
     return tracebacks.parse(masking.scrubbed(job, error.traceback) if error else "")
 
 
-def _events(execution_ids: list[int]) -> Any:
+def _events(execution_ids: list[int]) -> QuerySet[BatchJobEvent]:
     events = BatchJobEvent.objects.filter(execution__in=execution_ids).defer("state")
     return events.exclude(kind=Kind.ITEM_SKIPPED).order_by("-execution_id", "-id")
 

@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 
+from django_continuations import wording
+
 COUNT_LIMIT = 1000
 LARGEST_ID = 2**63 - 1
 
@@ -22,6 +24,18 @@ class Page(Generic[Row]):
     next_before: int | None
 
 
+@dataclass(frozen=True)
+class Count:
+    number: int
+    is_capped: bool
+
+    def __bool__(self) -> bool:
+        return self.number > 0
+
+    def __str__(self) -> str:
+        return wording.number(self.number) + ("+" if self.is_capped else "")
+
+
 def newest(rows: QuerySet[Row], column: str, value: Any) -> QuerySet[Row]:
     """Filter on a column that is indexed together with the id, and put the newest first.
 
@@ -32,9 +46,9 @@ def newest(rows: QuerySet[Row], column: str, value: Any) -> QuerySet[Row]:
     return matching.order_by(f"-{column}", "-id")
 
 
-def count(rows: QuerySet[Any], limit: int = COUNT_LIMIT) -> int:
-    """Count up to one past the limit."""
-    return rows.values("id")[: limit + 1].count()
+def count(rows: QuerySet[Any], limit: int = COUNT_LIMIT) -> Count:
+    found = rows.values("id")[: limit + 1].count()
+    return Count(min(found, limit), found > limit)
 
 
 def page(request: HttpRequest, parameter: str, rows: QuerySet[Row], size: int) -> Page[Row]:

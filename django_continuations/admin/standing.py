@@ -13,7 +13,8 @@ from redis import RedisError
 from rq.command import PUBSUB_CHANNEL_TEMPLATE
 from rq.worker import Worker
 
-from django_continuations.admin import wording
+from django_continuations import wording
+from django_continuations.exceptions import ShareFailedError
 from django_continuations.models import BatchJob, BatchJobError, Status, WaitingFor
 from django_continuations.models.progress import Progress
 from django_continuations.queues import messages
@@ -60,6 +61,13 @@ class Standing:
         return self.job.status == Status.FAILED or self.job.waiting_for == WaitingFor.RETRY
 
     @property
+    def culprit(self) -> "Standing":
+        """The share whose error failed the job, or else the job itself."""
+        failed = (share for share in self.shares if share.job.status == Status.FAILED)
+        is_by_share = self.error and self.error.exception_class == ShareFailedError.__name__
+        return next(failed, self) if is_by_share else self
+
+    @property
     def has_ended(self) -> bool:
         """Whether only a restart could change anything."""
         is_over = self.job.status in (Status.SUCCEEDED, Status.CANCELLED)
@@ -92,9 +100,7 @@ class Standing:
         if job.status == Status.ENQUEUED and job.waiting_for != WaitingFor.SHARES:
             return self.queue_trouble(job.queue_name)
         if failed := sum(share.job.status == Status.FAILED for share in self.shares):
-            text = ngettext("%d share has failed.", "%d shares have failed.", failed)
-            if job.status == Status.ENQUEUED:
-                return text % failed
+            return ngettext("%d share has failed.", "%d shares have failed.", failed) % failed
         if dead := sum(share.is_dead for share in self.shares):
             return ngettext("%d share is dead.", "%d shares are dead.", dead) % dead
         return next(filter(None, (share.warning for share in self.shares)), "")
@@ -130,9 +136,7 @@ def of(jobs: Sequence[BatchJob]) -> list[Standing]:
     everyone = [*shares, *jobs]
     ids = [job.pk for job in jobs]
     ids += [share.pk for share in shares if share.status in (Status.RUNNING, Status.FAILED)]
-    alive = liveness.alive(ids)
-    # An execution that has ended since its row was read isn't alive, yet it didn't die.
-    dead = {pulse.token for pulse in liveness.pulses(ids) if pulse.job_id not in alive}
+    dead = dead_tokens(ids)
     errors = _last_errors(ids)
     trouble = cache(_queue_trouble)
 
@@ -143,6 +147,16 @@ def of(jobs: Sequence[BatchJob]) -> list[Standing]:
         standings.append(Standing(job, is_dead, errors.get(job.pk), children[job.pk], trouble))
         children[job.parent_job_id].append(standings[-1])
     return standings[len(shares) :]
+
+
+def dead_tokens(job_ids: list[int]) -> set[str]:
+    """Look twice, since an execution that ends while it is judged also lets go of its job."""
+    suspects = {
+        pulse.token
+        for pulse in liveness.pulses(job_ids)
+        if liveness.judge(pulse) is not liveness.Verdict.ALIVE
+    }
+    return suspects & {pulse.token for pulse in liveness.pulses(job_ids)}
 
 
 def _last_errors(job_ids: list[int]) -> dict[int, BatchJobError]:

@@ -10,8 +10,7 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.translation import gettext as _
 
-from django_continuations import forms, registry
-from django_continuations.admin import wording
+from django_continuations import forms, registry, wording
 from django_continuations.admin.base import BaseJobAdmin
 from django_continuations.exceptions import InvalidValueError
 from django_continuations.job import ContinuableJob

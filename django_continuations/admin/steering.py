@@ -13,8 +13,8 @@ from django.urls import URLPattern
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from django_continuations import masking
-from django_continuations.admin import actions, reading, standing, wording
+from django_continuations import masking, wording
+from django_continuations.admin import actions, reading, standing
 from django_continuations.admin.actions import Action
 from django_continuations.admin.base import BaseJobAdmin
 from django_continuations.models import BatchJob
@@ -119,6 +119,7 @@ class SteeringAdmin(BaseJobAdmin):
                 "title": action.label,
                 "action": action,
                 "jobs": jobs,
+                "shown": standing.of(jobs[: self.list_per_page]),
                 # One field, as a field for each job would pass DATA_UPLOAD_MAX_NUMBER_FIELDS.
                 "job_ids": ",".join(str(job.pk) for job in jobs),
                 "form": form,

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from django_continuations import masking
 from django_continuations.admin import reading
-from django_continuations.admin.standing import BULKY_COLUMNS
+from django_continuations.admin.standing import BULKY_COLUMNS, Standing
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob, BatchJobEvent, Kind, Status
 
@@ -31,8 +31,9 @@ class StepRow:
         return self.ended_at - self.started_at if self.started_at and self.ended_at else None
 
 
-def of(job: BatchJob, stopped_at: datetime | None) -> list[StepRow]:
+def of(standing: Standing, stopped_at: datetime | None) -> list[StepRow]:
     """``stopped_at`` is when its latest execution ended."""
+    job = standing.job
     starts = _latest(job.pk, Kind.STEP_STARTED)
     ends = _latest(job.pk, Kind.STEP_COMPLETED)
 
@@ -46,7 +47,7 @@ def of(job: BatchJob, stopped_at: datetime | None) -> list[StepRow]:
     ]
     reached = job.steps_done
     if job.current_step is not None:
-        is_going = job.status in (Status.RUNNING, Status.ENQUEUED)
+        is_going = standing.tone in (Status.RUNNING, Status.ENQUEUED)
         until = timezone.now() if is_going else stopped_at
         rows.append(StepRow(reached + 1, job.current_step, "current", started_at(reached), until))
         reached += 1

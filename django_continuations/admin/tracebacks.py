@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-_FRAME = re.compile(r'[ |]+File "(?P<path>[^"]*)", line (?P<line>\d+), in (?P<function>.*)')
+_FRAME = re.compile(r'[ |]+File "(?P<path>[^"]*)", line (?P<line>\d+), in .*')
 _LIBRARY = re.compile(r"/(site-packages|dist-packages|django_continuations|lib/python[\d.]+)/|^<")
 
 
@@ -14,15 +14,10 @@ class Passage:
     kind: str
     lines: list[str] = field(default_factory=list)
     place: str = ""
-    function: str = ""
 
     @property
     def text(self) -> str:
         return "\n".join(self.lines)
-
-    @property
-    def code(self) -> str:
-        return self.lines[1].lstrip(" |") if len(self.lines) > 1 else ""
 
 
 @dataclass(frozen=True)
@@ -41,7 +36,7 @@ def parse(text: str) -> Traceback:
         if frame := _FRAME.fullmatch(line):
             kind = "library" if _LIBRARY.search(frame["path"]) else "own"
             file = "/".join(PurePosixPath(frame["path"]).parts[-2:])
-            passages.append(Passage(kind, [], f"{file}:{frame['line']}", frame["function"]))
+            passages.append(Passage(kind, [], f"{file}:{frame['line']}"))
         elif passages[-1].kind != "text" and not line.replace("|", " ").startswith("    "):
             passages.append(Passage("text"))
         passages[-1].lines.append(line)

@@ -1,4 +1,7 @@
-"""Filters for the admin's templates. Whatever a job supplied goes through one that masks it."""
+"""Filters for the admin's templates. Whatever a job supplied goes through one that masks it.
+
+Django imports this even where the admin isn't installed, so it must not import that package.
+"""
 
 from datetime import datetime
 
@@ -8,8 +11,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from django_continuations import masking
-from django_continuations.admin import reading, wording
+from django_continuations import masking, wording
 from django_continuations.models import BatchJob
 from django_continuations.models.progress import Progress
 
@@ -36,12 +38,6 @@ def scrubbed(text: str, job: BatchJob) -> str:
 def shorten(text: str, length: int) -> str:
     """Like ``truncatechars``, which reads all of a long text and normalizes it."""
     return text if len(text) <= length else f"{text[: length - 1]}…"
-
-
-@register.filter
-def capped(count: int) -> str:
-    is_capped = count > reading.COUNT_LIMIT
-    return f"{wording.number(reading.COUNT_LIMIT)}+" if is_capped else wording.number(count)
 
 
 @register.filter

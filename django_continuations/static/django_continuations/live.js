@@ -19,25 +19,34 @@
       else node.setAttribute(name, value);
     }
     // An element with an id is never turned into another: a focused Pause can't become Cancel.
-    const old = Map.groupBy(contents(node), key);
-    const wanted = contents(fresh).map((child) => {
-      const match = old.get(key(child))?.shift();
-      if (match) patch(match, child);
-      return match ?? child;
-    });
-    const kept = new Set(wanted);
-    for (const child of [...node.childNodes]) if (!kept.has(child)) child.remove();
-    wanted.forEach((child, index) => {
-      if (node.childNodes[index] !== child) node.insertBefore(child, node.childNodes[index] ?? null);
-    });
+    let next = node.firstChild;
+    for (const child of [...fresh.childNodes]) {
+      const match = findMatch(next, child);
+      if (match) {
+        next = removeUpTo(next, match).nextSibling;
+        patch(match, child);
+      } else {
+        node.insertBefore(child, next);
+      }
+    }
+    removeUpTo(next, null);
   }
 
-  // Space between blocks is dropped, or matching it up would move them and lose the focus.
-  function contents(node) {
-    const holdsBlocks = node.matches("div, section, ol, dl, table, tbody, tr, details, nav");
-    return [...node.childNodes].filter(
-      (child) => !(holdsBlocks && child.nodeType === Node.TEXT_NODE && !child.data.trim()),
-    );
+  function findMatch(node, wanted) {
+    for (; node; node = node.nextSibling) {
+      if (key(node) === key(wanted)) return node;
+      if (wanted.nodeType !== Node.ELEMENT_NODE) break;
+    }
+    return null;
+  }
+
+  function removeUpTo(node, end) {
+    while (node !== end) {
+      const gone = node;
+      node = node.nextSibling;
+      gone.remove();
+    }
+    return end;
   }
 
   function rows(page) {

@@ -1,4 +1,4 @@
-"""Values, durations and reasons as the pages spell them."""
+"""Values, durations and reasons as the admin's pages spell them."""
 
 from datetime import date, time, timedelta
 from decimal import Decimal

@@ -1,0 +1,248 @@
+"""A real browser and real workers, under a strict Content-Security-Policy."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from django_continuations.models import BatchJob
+from tests.admin.visiting import LIST, job_that_is, start_url, status_of, url
+from tests.support.waiting import wait_until
+from tests.testapp.jobs.watched import WatchedHang, WatchedImport, WatchedReport, is_set
+from tests.testapp.models import Trace
+
+POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; object-src 'none'"
+
+expect.set_options(timeout=30_000)
+
+
+def strict_policy(get_response):
+    def middleware(request):
+        response = get_response(request)
+        response["Content-Security-Policy"] = POLICY
+        return response
+
+    return middleware
+
+
+@pytest.fixture(autouse=True)
+def _under_strict_policy(page, live_server, settings):
+    """The server outlives a test, so its handler is made to read the middleware again."""
+    handler = live_server.thread.httpd.get_app().application
+    middleware = settings.MIDDLEWARE
+    settings.MIDDLEWARE = [f"{__name__}.strict_policy", *middleware]
+    handler.load_middleware()
+    violations = []
+    page.on("console", lambda line: "Content Security" in line.text and violations.append(line))
+    assert page.goto("/admin/login/").headers["content-security-policy"] == POLICY
+    yield
+    page.goto("about:blank")
+    settings.MIDDLEWARE = middleware
+    handler.load_middleware()
+    assert not violations
+
+
+def log_in(page, client):
+    cookie = {"name": "sessionid", "value": client.cookies["sessionid"].value}
+    page.context.clear_cookies()
+    page.context.add_cookies([{**cookie, "url": page.url.partition("/admin/")[0]}])
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def test_a_job_is_started_watched_paused_and_resumed_past_a_failure(admin_page, workers):
+    page, status = admin_page, admin_page.locator("#status")
+    lines = [f"{sku},{'free' if sku == 380 else 5}" for sku in range(400)]
+    upload = "\n".join(["sku,price", *lines]).encode()
+
+    page.goto(LIST)
+    page.get_by_role("link", name="Start a job").click()
+    page.get_by_role("link", name="Watched import").click()
+    page.get_by_label("Prices").set_input_files(
+        {"name": "spring.csv", "mimeType": "text/csv", "buffer": upload}
+    )
+    press(page, "Start")
+    expect(page.locator("#warning")).to_contain_text("No worker is listening")
+    expect(page.locator("#arguments")).to_contain_text("spring.csv")
+
+    workers.start()
+    expect(status).to_have_text("Running")
+    progress = page.locator("#position .dc-progress")
+    expect(progress).to_contain_text(re.compile(r"of 400.* left", re.DOTALL))
+    expect(page.locator("#cursor")).not_to_have_text(page.locator("#cursor").inner_text())
+
+    press(page, "Pause")
+    expect(status).to_have_text("Paused")
+
+    Trace.objects.create(label="hurry")
+    press(page, "Resume")
+    expect(status).to_have_text("Failed")
+    expect(page.locator(".dc-message")).to_have_text("ValueError: 380 has no price")
+    expect(progress).to_contain_text("380 of 400")
+
+    Trace.objects.create(label="mended")
+    press(page, "Resume")
+    expect(status).to_have_text("Succeeded")
+    expect(page.locator(".dc-timeline .dc-mark")).to_have_text(
+        ["Succeeded", "Failed", "Interrupted"]
+    )
+    expect(page.locator("#dc-live")).not_to_have_attribute("data-interval", re.compile(""))
+    imported = Trace.objects.filter(label="imported").values_list("number", flat=True)
+    assert list(imported) == list(range(400))
+
+
+def test_a_hung_job_is_cancelled_by_force(admin_page, workers):
+    job = WatchedHang.enqueue()
+    workers.start()
+    wait_until(lambda: is_set("hanging"))
+
+    admin_page.goto(url(job))
+    press(admin_page, "Cancel")
+    expect(admin_page.locator("#status")).to_have_text("Cancelling")
+    admin_page.get_by_role("link", name="Force cancel").click()
+    press(admin_page, "Force cancel")
+
+    expect(admin_page.locator("#status")).to_have_text("Cancelled")
+    expect(admin_page.locator("#requests")).to_contain_text("Cancelled by force")
+
+
+def test_a_job_whose_worker_is_killed_turns_dead_and_can_be_resumed(admin_page, workers):
+    job = WatchedHang.enqueue()
+    worker = workers.start()
+    wait_until(lambda: is_set("hanging"))
+    admin_page.goto(url(job))
+    expect(admin_page.locator("#status")).to_have_text("Running")
+
+    worker.kill()
+
+    expect(admin_page.locator("#status")).to_have_text("Dead")
+    expect(admin_page.locator("#content")).not_to_contain_text("Running")
+    press(admin_page, "Resume")
+    expect(admin_page.locator("#status")).to_have_text("Enqueued")
+
+
+def test_each_permission_shows_its_own_controls(page, staff):
+    job = job_that_is("failed")
+    controls = page.locator("#buttons .dc-button")
+
+    log_in(page, staff())
+    assert page.goto(url(job)).status == 403
+
+    log_in(page, staff("view_batchjob"))
+    page.goto(url(job))
+    expect(page.locator("#status")).to_have_text("Failed")
+    expect(controls).to_have_count(0)
+    assert page.goto(start_url(WatchedReport)).status == 403
+
+    log_in(page, staff("change_batchjob"))
+    page.goto(url(job))
+    expect(controls).to_have_text(["Resume", "Restart…", "Cancel"])
+    press(page, "Cancel")
+    expect(controls).to_have_text(["Restart…"])
+
+    log_in(page, staff("view_batchjob", "delete_batchjob"))
+    page.goto(url(job))
+    page.get_by_role("link", name="Delete").click()
+    press(page, "Delete")
+    expect(page.locator(".messagelist")).to_have_text("Deleted 1 job.")
+
+    log_in(page, staff("add_watchedreport"))
+    page.goto(start_url(WatchedReport))
+    press(page, "Start")
+    expect(page.locator(".messagelist")).to_contain_text("Started Watched report")
+
+
+def test_the_list_takes_in_new_jobs_and_they_can_be_selected(admin_page):
+    admin_page.goto(LIST)
+
+    jobs = [job_that_is("enqueued"), job_that_is("enqueued")]
+
+    expect(admin_page.locator("#result_list .dc-badge")).to_have_text(["Enqueued", "Enqueued"])
+    expect(admin_page.locator(".dc-counts .dc-enqueued strong")).to_have_text("2")
+    admin_page.locator("#action-toggle").check()
+    admin_page.locator("[name=action]").select_option("pause")
+    admin_page.locator("[name=index]").click()
+    expect(admin_page.locator(".messagelist")).to_have_text("Paused 2 jobs.")
+    assert [status_of(job) for job in jobs] == ["paused", "paused"]
+
+
+def test_selected_rows_stay_put_and_stay_current(admin_page):
+    job = job_that_is("enqueued")
+    admin_page.goto(f"{LIST}?status__exact=enqueued")
+    admin_page.locator(".action-select").check()
+
+    job.cancel()
+    job_that_is("enqueued")
+
+    expect(admin_page.locator("#result_list .dc-badge")).to_have_text(["Cancelled"])
+    expect(admin_page.locator(".action-select")).to_be_checked()
+    expect(admin_page.locator(".action-select")).to_have_value(str(job.pk))
+
+
+def test_an_update_keeps_the_focus_and_an_open_traceback(admin_page):
+    job = job_that_is("failed")
+    admin_page.goto(url(job))
+    summary = admin_page.get_by_text("Traceback", exact=True)
+    summary.press("Enter")
+
+    job.resume()
+
+    expect(admin_page.locator("#status")).to_have_text("Enqueued")
+    expect(summary).to_be_focused()
+    expect(admin_page.locator(".dc-traceback")).to_be_visible()
+
+
+def test_a_focused_button_never_turns_into_another(admin_page):
+    job = job_that_is("enqueued")
+    admin_page.goto(url(job))
+    admin_page.get_by_role("button", name="Pause").focus()
+
+    job.pause()
+
+    expect(admin_page.locator("#status")).to_have_text("Paused")
+    expect(admin_page.locator("#buttons :focus")).to_have_count(0)
+
+
+def test_a_page_that_cannot_update_says_so(admin_page):
+    admin_page.goto(url(job_that_is("enqueued")))
+    cookies = admin_page.context.cookies()
+
+    admin_page.context.clear_cookies()
+    expect(admin_page.locator("#dc-offline")).to_be_visible()
+
+    admin_page.context.add_cookies(cookies)
+    expect(admin_page.locator("#dc-offline")).to_be_hidden()
+
+
+def test_the_pages_steer_without_javascript(admin_page, live_server):
+    job = job_that_is("failed")
+    context = admin_page.context.browser.new_context(
+        base_url=live_server.url,
+        java_script_enabled=False,
+        storage_state=admin_page.context.storage_state(),
+    )
+    page = context.new_page()
+
+    page.goto(LIST)
+    page.locator(".action-select").check()
+    page.locator("[name=action]").select_option("restart")
+    page.locator("[name=index]").click()
+    page.get_by_label("Restart from").select_option("2. add_up")
+    press(page, "Restart")
+    page.get_by_role("link", name="Watched report #").click()
+    press(page, "Pause")
+
+    expect(page.locator("#status")).to_have_text("Paused")
+    assert BatchJob.objects.get(pk=job.pk).completed_steps == ["gather"]
+
+
+def test_nothing_scrolls_sideways_on_a_phone(admin_page):
+    job = job_that_is("failed")
+    BatchJob.objects.update(arguments={"long": "x" * 300}, cursor="y" * 300, started_by="z" * 99)
+    admin_page.set_viewport_size({"width": 360, "height": 700})
+
+    for path in (LIST, url(job), url(job, "restart"), start_url(WatchedImport)):
+        admin_page.goto(path)
+        assert admin_page.locator("html").evaluate("node => node.scrollWidth") <= 360, path

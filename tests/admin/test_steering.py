@@ -1,0 +1,168 @@
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.db import connection
+
+from django_continuations.admin import reading
+from django_continuations.models import BatchJob, BatchJobEvent
+from tests.admin.visiting import (
+    LIST,
+    act,
+    add_rows,
+    buttons,
+    confirm,
+    job_that_is,
+    run,
+    said,
+    status_of,
+    text,
+    url,
+)
+from tests.testapp.jobs.watched import WatchedFanOut, WatchedHang
+from tests.testapp.models import Trace
+from tests.testapp.models.watched import WatchedReceipt
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+AT_ONCE = [
+    ("resume", "failed", "enqueued"),
+    ("pause", "enqueued", "paused"),
+    ("cancel", "paused", "cancelled"),
+]
+
+
+@pytest.mark.parametrize(("action", "before", "after"), AT_ONCE)
+def test_a_button_acts_at_once_and_records_who_pressed_it(admin_client, action, before, after):
+    job = job_that_is(before)
+
+    response = admin_client.post(url(job, action))
+
+    assert response.url == url(job)
+    assert status_of(job) == after
+    assert job.events.last().actor == "admin"
+
+
+@pytest.mark.parametrize(("action", "before", "after"), AT_ONCE)
+def test_an_action_says_what_it_did_to_how_many(admin_client, action, before, after):
+    jobs = [job_that_is(before), job_that_is(before), job_that_is("succeeded")]
+
+    done, left = said(act(admin_client, action, jobs))
+
+    assert [status_of(job) for job in jobs] == [after, after, "succeeded"]
+    assert done.endswith("d 2 jobs.")
+    assert left.startswith("1 job was left as it was.")
+    assert f"#{jobs[2].pk}: its status is succeeded" in left
+
+
+def test_an_action_on_all_jobs_keeps_to_the_filter_and_to_a_limit(admin_client, monkeypatch):
+    monkeypatch.setattr(reading, "COUNT_LIMIT", 2)
+    jobs = [*add_rows(3, status="failed"), *add_rows(1, status="paused")]
+
+    response = act(admin_client, "cancel", jobs[:1], "?status__exact=failed", select_across=1)
+
+    assert [status_of(job) for job in jobs] == ["failed", "cancelled", "cancelled", "paused"]
+    assert said(response)[0].startswith("An action takes the newest 2 jobs.")
+
+
+def test_actions_commit_job_by_job_under_atomic_requests(admin_client, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    in_transaction = []
+    monkeypatch.setattr(
+        BatchJob, "pause", lambda job, by: in_transaction.append(connection.in_atomic_block)
+    )
+
+    act(admin_client, "pause", add_rows(1))
+
+    assert in_transaction == [False]
+
+
+def test_restart_asks_first_and_lets_the_step_be_picked(admin_client):
+    job = job_that_is("succeeded")
+    Trace.objects.all().delete()
+
+    question = admin_client.get(url(job, "restart"))
+    assert "Restart from The top 2. add_up 3. send" in text(question)
+    assert admin_client.post(url(job, "restart")).status_code == 200
+    assert status_of(job) == "succeeded"
+
+    confirm(admin_client, question, from_step=1)
+    job.resume_now()
+
+    assert list(Trace.objects.values_list("label", flat=True)) == ["add_up", "send"]
+
+
+def test_restart_refuses_a_step_that_the_job_has_not_reached(admin_client):
+    job = job_that_is("failed")
+
+    response = confirm(admin_client, admin_client.get(url(job, "restart")), from_step=2)
+
+    assert "Select a valid choice" in text(response)
+    assert status_of(job) == "failed"
+
+
+def test_the_restart_action_asks_first_and_spares_types_that_forbid_it(admin_client):
+    job = job_that_is("succeeded")
+    (forbidden,) = add_rows(1, type=WatchedHang.job_type, status="succeeded")
+
+    question = act(admin_client, "restart", [job, forbidden])
+    assert status_of(job) == "succeeded"
+    response = confirm(admin_client, question)
+
+    assert status_of(job) == "enqueued"
+    assert status_of(forbidden) == "succeeded"
+    assert "not restartable" in said(response)[1]
+    assert buttons(admin_client.get(url(forbidden))) == ["delete"]
+
+
+def test_a_confirmation_covers_only_the_jobs_that_were_asked_about(admin_client):
+    asked = add_rows(2, status="succeeded")
+    question = act(admin_client, "restart", asked[:1], select_across=1)
+    (newcomer,) = add_rows(1, status="succeeded")
+
+    confirm(admin_client, question)
+
+    assert [status_of(job) for job in asked] == ["enqueued", "enqueued"]
+    assert status_of(newcomer) == "succeeded"
+
+
+def test_deleting_asks_first_then_takes_shares_and_history_and_is_logged(admin_client):
+    job = run(WatchedFanOut)
+
+    question = admin_client.get(url(job, "delete"))
+    assert BatchJob.objects.count() == 4
+    response = confirm(admin_client, question)
+
+    assert response.url == LIST
+    assert not BatchJob.objects.exists()
+    assert not BatchJobEvent.objects.exists()
+    assert LogEntry.objects.get().object_id == str(job.pk)
+
+
+def test_a_job_with_work_left_is_never_deleted(admin_client):
+    unfinished = [job_that_is(status) for status in ("enqueued", "paused", "failed")]
+    unfinished += add_rows(1, status="running", execution_token="held", heartbeat_at=1.0)
+    jobs = [*unfinished, job_that_is("cancelled"), job_that_is("succeeded")]
+
+    response = confirm(admin_client, act(admin_client, "delete_selected", jobs))
+
+    assert set(BatchJob.objects.all()) == set(unfinished)
+    assert said(response)[0] == "Deleted 2 jobs."
+    assert "has work left: cancel it first." in said(response)[1]
+
+
+def test_a_lone_share_is_never_deleted(admin_client):
+    share = run(WatchedFanOut).share_jobs.first()
+
+    response = admin_client.post(url(share, "delete"), {"post": "yes"})
+
+    assert status_of(share) == "succeeded"
+    assert "is deleted only with its job" in said(response)[0]
+
+
+def test_a_job_that_the_project_refers_to_is_never_deleted(admin_client):
+    job = job_that_is("succeeded")
+    WatchedReceipt.objects.create(job=job)
+
+    response = admin_client.post(url(job, "delete"), {"post": "yes"})
+
+    assert WatchedReceipt.objects.get().job == job
+    assert "another record refers to it" in said(response)[0]

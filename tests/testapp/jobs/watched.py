@@ -1,0 +1,131 @@
+"""Jobs for the admin's tests. The tests steer them with traces."""
+
+import time
+from datetime import date
+from typing import Literal
+
+from django.core.files import File
+
+from django_continuations import ContinuableJob, Csv
+from django_continuations.models import BatchJob
+from tests.testapp.models import Trace
+
+
+def is_set(label):
+    return Trace.objects.filter(label=label).exists()
+
+
+class WatchedImport(ContinuableJob, BatchJob):
+    """Import prices from a <file>.
+
+    It dawdles until told to hurry, and fails on a bad price until that is mended.
+    """
+
+    resume_errors_after_advancing = False
+
+    class Meta:
+        proxy = True
+
+    def perform(self, prices: File) -> None:
+        @self.step
+        def load(step):
+            for row in step.iterate(Csv(prices)):
+                if row["price"] == "free" and not is_set("mended"):
+                    raise ValueError(f"{row['sku']} has no price")
+                with step.atomic():
+                    Trace.objects.create(label="imported", number=int(row["sku"]))
+                if not is_set("hurry"):
+                    time.sleep(0.1)
+
+
+class WatchedReport(ContinuableJob, BatchJob):
+    steps = ["gather", "add_up", "send"]
+    resume_errors_after_advancing = False
+
+    class Meta:
+        proxy = True
+
+    def gather(self):
+        self.state["gathered"] = 3
+        Trace.objects.create(label="gather")
+
+    def add_up(self, step):
+        for number in step.iterate(range(10)):
+            if number == 4 and is_set("broken"):
+                raise ZeroDivisionError("no orders in week 4")
+        Trace.objects.create(label="add_up")
+
+    def send(self):
+        Trace.objects.create(label="send")
+
+
+class WatchedEcho(ContinuableJob, BatchJob):
+    """Put its text wherever a job can put text."""
+
+    sensitive_arguments = ["card"]
+
+    class Meta:
+        proxy = True
+
+    def __str__(self):
+        return f"Echo of {self.arguments}"
+
+    def perform(self, text: str = "", card: str = "", api_token: str = "") -> None:
+        said = f"{text}{card}{api_token}"
+        self.step(lambda: None, name=f"first {said}")
+
+        @self.step(name=f"second {said}")
+        def second(step):
+            self.state[said] = [said]
+            step.set(said)
+            with step.skipping(KeyError):
+                raise KeyError(said)
+            step.set(f"{said}!")
+            raise ValueError(said)
+
+
+class WatchedFanOut(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(self) -> None:
+        @self.step(partitions=3)
+        def spread(step):
+            for number in step.iterate(range(30)):
+                if number == 20 and is_set("broken"):
+                    raise ValueError("twenty")
+
+
+class WatchedHang(ContinuableJob, BatchJob):
+    steps = ["hang"]
+    restartable = False
+
+    class Meta:
+        proxy = True
+
+    def hang(self):
+        Trace.objects.create(label="hanging")
+        time.sleep(100)
+
+
+class WatchedForm(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(
+        self,
+        day: date,
+        errors: int = 3,
+        region: Literal["north", "south"] = "north",
+        notify: bool = True,
+        note: str | None = None,
+    ) -> None:
+        self.step(lambda: None, name="nothing")
+
+
+class WatchedFromCode(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(self, thing: Trace) -> None:
+        self.step(lambda: None, name="nothing")
