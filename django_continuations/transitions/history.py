@@ -2,12 +2,13 @@
 
 import os
 import socket
+from functools import partial
 from traceback import format_exception
 from typing import Any
 
 from django_continuations import masking
 from django_continuations.exceptions import describe
-from django_continuations.models import BatchJob, BatchJobError, BatchJobExecution
+from django_continuations.models import BatchJob, BatchJobError, BatchJobExecution, database
 from django_continuations.transitions import announcing
 from django_continuations.transitions.text import storable
 
@@ -34,4 +35,5 @@ def add_error(job: BatchJob, execution_id: int, error: BaseException, item: Any 
         cursor=job.cursor,
         item=item,
     )
-    announcing.error(job, error)
+    # A log handler may send mail, which is no work to hold the job's lock for.
+    database.after_commit(partial(announcing.error, job, error))

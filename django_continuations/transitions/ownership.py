@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
 from typing import Any, NamedTuple
 
 from django.db.models import Q
@@ -12,14 +11,7 @@ from django.utils import timezone
 
 from django_continuations import registry
 from django_continuations.exceptions import InvalidTransitionError
-from django_continuations.models import (
-    BatchJob,
-    BatchJobExecution,
-    Kind,
-    Status,
-    WaitingFor,
-    database,
-)
+from django_continuations.models import BatchJob, BatchJobExecution, Kind, Status, WaitingFor
 from django_continuations.models.database import Clock
 from django_continuations.transitions import history, queueing, rows, shares, slots
 
@@ -58,7 +50,7 @@ class Decision:
 
 
 class NoSlotError(Exception):
-    """An inline run must wait for its turn under ``concurrency``."""
+    """An inline run must wait for a free slot under ``concurrency``."""
 
 
 def claim(job_id: int, token: str, worker_name: str, *, early: bool = False) -> Claim | None:
@@ -67,17 +59,18 @@ def claim(job_id: int, token: str, worker_name: str, *, early: bool = False) -> 
     ready = ready.exclude(waiting_for=WaitingFor.SHARES)
     if not early:
         ready = ready.filter(Q(wake_at=None) | Q(wake_at__lte=Clock()))
-    with database.transaction():
+    with rows.transaction():
         job = next(iter(rows.for_update(ready)), None)
         if job is None:
             return None
         if registry.find(job.type) is None:
-            queueing.enqueue(job, UNKNOWN_TYPE_WAIT, WaitingFor.CODE)
+            slot = shares.slot_in_use(job)
+            queueing.enqueue(job, UNKNOWN_TYPE_WAIT, WaitingFor.CODE, concurrency_slot=slot)
             return None
         if not slots.take(job):
             rows.move(job, Status.ENQUEUED, waiting_for=WaitingFor.SLOT.value)
             # The holder may have ended just now, and seen nobody waiting.
-            database.after_commit(partial(slots.admit, job.type))
+            slots.admit_next(job)
             return None
         return _begin(job, token, worker_name)
 
@@ -85,7 +78,7 @@ def claim(job_id: int, token: str, worker_name: str, *, early: bool = False) -> 
 def claim_new(job: BatchJob, token: str) -> Claim:
     """Insert a job that this process runs, so that no worker ever sees it enqueued."""
     try:
-        with database.transaction():
+        with rows.transaction():
             job.save(force_insert=True)
             return _begin_inline(job, token)
     except BaseException:
@@ -95,7 +88,8 @@ def claim_new(job: BatchJob, token: str) -> Claim:
 
 def claim_inline(job_id: int, token: str, actor: str | None) -> Claim:
     """Take a stored job for this process. ``actor`` is None when its parent does so."""
-    with rows.locked(job_id) as job:
+    stored = BatchJob.objects.only("parent_job").get(pk=job_id)
+    with family_transaction(stored) as parent, rows.locked(job_id) as job:
         held = shares.unfinished(job)
         if any(each.status == Status.RUNNING for each in (job, *held)):
             raise InvalidTransitionError(f"{job} is running elsewhere.")
@@ -108,13 +102,15 @@ def claim_inline(job_id: int, token: str, actor: str | None) -> Claim:
                 rows.move(share, Status.PAUSED)
         if actor is not None:
             rows.record(job, Kind.RESUMED, actor=actor)
-        return _begin_inline(job, token, **shares.FRESH_COUNTS)
+        # A pause that came between two shares is the next one's to obey.
+        requested = parent.requested_status if parent else ""
+        return _begin_inline(job, token, requested_status=requested, **shares.FRESH_COUNTS)
 
 
 @contextmanager
 def family_transaction(job: BatchJob, *, wait: bool = True) -> Iterator[BatchJob | None]:
-    """Open the transaction for ``end``, and yield the job's parent, locked, if it has one."""
-    with database.transaction():
+    """Open a transaction, and yield the job's parent, locked, if it has one."""
+    with rows.transaction():
         yield rows.lock(job.parent_job_id, wait=wait) if job.parent_job_id else None
 
 
@@ -122,38 +118,48 @@ def end(
     job: BatchJob, parent: BatchJob | None, execution_id: int, ending: Ending, decision: Decision
 ) -> None:
     """Close a locked job's execution, and move the job on."""
-    if decision.error:
+    kind = ending.kind
+    if decision.error is not None:
         history.add_error(job, execution_id, decision.error, ending.item)
-    kind = Kind.FAILED if decision.error and ending.kind != Kind.LOST else ending.kind
+        kind = kind if kind == Kind.LOST else Kind.FAILED
     rows.record(job, kind, execution_id=execution_id, reason=str(ending.reason), state=job.state)
 
-    had_slot = job.concurrency_slot is not None
     wait = timedelta(seconds=decision.wait) if decision.wait else None
     run_after = wait and timezone.now() + wait
+    if decision.status == Status.PAUSED:
+        # An inline run may be paused in the middle of a wait.
+        run_after = run_after or job.run_after
     if ending.partitions and decision.status == Status.ENQUEUED:
         shares.create(job, ending.partitions)
 
     counts: dict[str, Any] = decision.counts
+    slot = shares.slot_in_use(job)
     if decision.status != Status.ENQUEUED:
-        rows.move(job, decision.status, run_after=run_after, **counts)
+        rows.move(job, decision.status, run_after=run_after, concurrency_slot=slot, **counts)
     elif job.runs_inline:
         # It stays this process's: the next execution does the waiting.
         _begin(job, job.execution_token, runs_inline=True, run_after=run_after, **counts)
     elif ending.partitions:
-        shares.hand_out(job)
+        shares.hand_out(job, **counts)
     else:
-        queueing.enqueue(job, wait, decision.waiting_for, at_front=decision.at_front, **counts)
+        queueing.enqueue(
+            job,
+            wait,
+            decision.waiting_for,
+            at_front=decision.at_front,
+            concurrency_slot=slot,
+            **counts,
+        )
 
     if parent:
-        had_slot, job = parent.concurrency_slot is not None, parent
         shares.settle(parent)
-    if had_slot and job.concurrency_slot is None:
-        database.after_commit(partial(slots.admit, job.type))
+    slots.admit_next(job)
 
 
 def _begin_inline(job: BatchJob, token: str, **changes: Any) -> Claim:
-    if not slots.take(job):
-        raise NoSlotError
+    # It waits for a slot but not for the line, which may have no worker to move it.
+    if not slots.take(job, in_turn=False):
+        raise NoSlotError(job.type)
     return _begin(job, token, runs_inline=True, **changes)
 
 

@@ -44,7 +44,7 @@ def enqueue(
 
 def send_anew(jobs: QuerySet[Any], limit: int) -> None:
     """Give the first of these enqueued jobs a fresh message each."""
-    with database.transaction():
+    with rows.transaction():
         waiting = jobs.filter(status=Status.ENQUEUED).only("queue_name")
         found = list(rows.for_update(waiting, wait=False)[:limit])
         columns = _columns(None, WaitingFor.WORKER)

@@ -17,6 +17,9 @@ from django_continuations.transitions import announcing
 
 FINISHED = (Status.FAILED, Status.CANCELLED, Status.SUCCEEDED)
 
+# How long PostgreSQL lets a transition sit idle. One takes milliseconds.
+IDLE_LIMIT_SECONDS = 20
+
 # For each status, the ones that it may come from.
 SOURCES: dict[str, tuple[str, ...]] = {
     Status.ENQUEUED: tuple(Status),
@@ -45,6 +48,24 @@ _EMPTIED: dict[str, Any] = {
 }
 
 
+@contextmanager
+def transaction() -> Iterator[None]:
+    """Open a transition's transaction.
+
+    A process that freezes in one holds a job that no lease covers, so PostgreSQL is told to end it.
+    """
+    connection = database.connection()
+    is_own = connection.get_autocommit()
+    with database.transaction():
+        if is_own and connection.vendor == "postgresql":
+            with connection.cursor() as cursor:
+                cursor.execute(
+                    "SELECT set_config('idle_in_transaction_session_timeout', %s, true)",
+                    [f"{IDLE_LIMIT_SECONDS}s"],
+                )
+        yield
+
+
 def for_update(jobs: QuerySet[Any], *, wait: bool = True) -> QuerySet[Any]:
     features = database.connection().features
     return jobs.select_for_update(
@@ -61,7 +82,7 @@ def lock(job_id: int, *, wait: bool = True) -> BatchJob | None:
 
 @contextmanager
 def locked(job_id: int) -> Iterator[BatchJob]:
-    with database.transaction():
+    with transaction():
         job = lock(job_id)
         if job is None:
             raise BatchJob.DoesNotExist(f"Job {job_id} no longer exists.")
@@ -83,6 +104,7 @@ def move(job: BatchJob, status: str, **changes: Any) -> None:
 
 
 def change(job: BatchJob, **changes: Any) -> bool:
+    """Set columns, on the same condition as ``move``, and tell whether that held."""
     unchanged = BatchJob.objects.filter(
         pk=job.pk, status=job.status, execution_token=job.execution_token
     )

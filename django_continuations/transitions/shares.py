@@ -8,7 +8,13 @@ from django_continuations.exceptions import ShareFailedError
 from django_continuations.models import BatchJob, Kind, Status, WaitingFor
 from django_continuations.transitions import history, queueing, rows
 
-FRESH_COUNTS = {"resumptions": 0, "retry_count": 0, "crash_count": 0}
+FRESH_COUNTS: dict[str, Any] = {"resumptions": 0, "retry_count": 0, "crash_count": 0}
+
+_ABOUT_TO_RUN = (WaitingFor.SHARES, WaitingFor.WORKER)
+_INHERITED = (
+    *("type", "arguments", "masked_names", "queue_name", "started_by", "run_key"),
+    *("steps_done", "state", "share_step", "share_count"),
+)
 
 
 def of(parent: BatchJob) -> QuerySet[Any]:
@@ -21,17 +27,26 @@ def of(parent: BatchJob) -> QuerySet[Any]:
 
 
 def unfinished(parent: BatchJob) -> list[BatchJob]:
-    """Lock and return the shares that have work left."""
-    return list(rows.for_update(of(parent).exclude(status=Status.SUCCEEDED)))
+    """Lock and return those of a locked parent's shares that have work left."""
+    # One by one: MariaDB locks whatever a wider query scans, other jobs included.
+    ids = list(of(parent).exclude(status=Status.SUCCEEDED).values_list("id", flat=True))
+    return [share for pk in ids if (share := rows.lock(pk))]
+
+
+def any_running(parent: BatchJob) -> bool:
+    return of(parent).filter(status=Status.RUNNING).exists()
+
+
+def slot_in_use(job: BatchJob) -> int | None:
+    """Return the slot that a job must keep, whatever its status, because its shares run in it."""
+    return job.concurrency_slot if job.concurrency_slot is not None and any_running(job) else None
 
 
 def create(parent: BatchJob, partitions: int) -> None:
     """Add a locked parent's missing shares, paused. Their number is fixed the first time."""
     if not parent.is_shared_out:
         rows.change(parent, share_step=parent.current_step, share_count=partitions, share_plans={})
-    inherited = ("type", "arguments", "masked_names", "queue_name", "started_by", "run_key")
-    inherited += ("steps_done", "state", "share_step", "share_count")  # type: ignore[assignment]
-    columns = {name: getattr(parent, name) for name in inherited}
+    columns = {name: getattr(parent, name) for name in _INHERITED}
     existing = set(of(parent).values_list("share_index", flat=True))
     BatchJob.objects.bulk_create(
         (
@@ -43,24 +58,28 @@ def create(parent: BatchJob, partitions: int) -> None:
     )
 
 
-def hand_out(parent: BatchJob) -> None:
+def hand_out(parent: BatchJob, **changes: Any) -> None:
     """Set a locked parent's unfinished shares going, and leave it waiting for them."""
     for share in unfinished(parent):
         if share.status == Status.RUNNING:
             rows.change(share, requested_status="")
         elif share.status != Status.ENQUEUED:
-            queueing.enqueue(share, share.run_after, **FRESH_COUNTS)  # type: ignore[arg-type]
+            queueing.enqueue(share, share.run_after, **FRESH_COUNTS)
     rows.move(
         parent,
         Status.ENQUEUED,
         waiting_for=WaitingFor.SHARES.value,
         concurrency_slot=parent.concurrency_slot,
+        **changes,
     )
     settle(parent)
 
 
 def settle(parent: BatchJob) -> None:
-    """Wake or fail a locked, waiting parent if none of its shares is still going."""
+    """Once a locked parent's shares have stopped, wake it, fail it or free the slot it kept."""
+    is_going = parent.status == Status.RUNNING or parent.waiting_for in _ABOUT_TO_RUN
+    if not is_going and parent.concurrency_slot is not None and not any_running(parent):
+        rows.change(parent, concurrency_slot=None)
     going = of(parent).filter(status__in=[Status.ENQUEUED, Status.RUNNING])
     if parent.waiting_for != WaitingFor.SHARES or going.exists():
         return

@@ -1,5 +1,7 @@
 """``concurrency``: a running job holds one of its type's numbered slots, which are unique."""
 
+from functools import partial
+
 from django.db import IntegrityError
 
 from django_continuations import options, registry
@@ -9,20 +11,28 @@ from django_continuations.transitions import queueing, rows
 BATCH = 500
 
 
-def take(job: BatchJob) -> bool:
+def take(job: BatchJob, *, in_turn: bool = True) -> bool:
     """Give a locked job a slot if it needs one and it is its turn. Tell whether it may run."""
     limit = options.of(job, "concurrency")
     if limit is None or job.parent_job_id or job.concurrency_slot is not None:
         return True
-    while free := _free(job.type, limit):
-        if sum(pk < job.pk for pk in _first_in_line(job.type, len(free))) >= len(free):
+    # Under REPEATABLE READ, a slot that was just taken goes on looking free.
+    tried = set()
+    while (free := _free(job.type, limit)) and free[0] not in tried:
+        if in_turn and sum(pk < job.pk for pk in _first_in_line(job.type, len(free))) == len(free):
             break
         try:
             with database.transaction():
                 return rows.change(job, concurrency_slot=free[0])
         except IntegrityError:
-            continue
+            tried.add(free[0])
     return False
+
+
+def admit_next(job: BatchJob) -> None:
+    """After the commit, pass on a slot or a place in line that the job may have given up."""
+    if options.of(job, "concurrency") is not None:
+        database.after_commit(partial(admit, job.type))
 
 
 def admit(job_type: str) -> None:

@@ -9,7 +9,7 @@ from django_continuations import options
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, Kind, Status, WaitingFor
 from django_continuations.steps.position import Reason
-from django_continuations.transitions import queueing, rows, shares
+from django_continuations.transitions import queueing, rows, shares, slots
 
 _ALLOWED = {
     "resume": (Status.PAUSED, Status.FAILED),
@@ -29,6 +29,9 @@ def refusal(job: BatchJob, action: str) -> str | None:
         return f"Can't {action} {job}: it is being cancelled."
     if job.requested_status == Status.PAUSED and action == "resume":
         return None
+    # Its shares may hang on their way out, and need the cancel forced.
+    if job.status == Status.CANCELLED and action == "cancel" and shares.any_running(job):
+        return None
     if job.status not in _ALLOWED[action]:
         return f"Can't {action} {job}: its status is {job.status}."
     return None
@@ -41,33 +44,36 @@ def resume(job_id: int, actor: str) -> BatchJob:
             rows.change(job, requested_status="")
         else:
             # A parent sets its shares going again when it reaches their step.
-            queueing.enqueue(job, job.run_after, **shares.FRESH_COUNTS)  # type: ignore[arg-type]
+            slot = job.concurrency_slot
+            queueing.enqueue(job, job.run_after, concurrency_slot=slot, **shares.FRESH_COUNTS)
     return job
 
 
 def pause(job_id: int, actor: str) -> BatchJob:
     with _allowed(job_id, "pause") as job:
         rows.record(job, Kind.PAUSED, actor=actor)
-        for each in (job, *shares.unfinished(job)):
+        for each in (*shares.unfinished(job), job):
             if each.status == Status.RUNNING:
                 rows.change(each, requested_status=Status.PAUSED.value)
             elif each.status == Status.ENQUEUED:
                 scheduled = each.run_after if each.waiting_for == WaitingFor.TIME else None
-                rows.move(each, Status.PAUSED, run_after=scheduled)
+                slot = shares.slot_in_use(each)
+                rows.move(each, Status.PAUSED, run_after=scheduled, concurrency_slot=slot)
     return job
 
 
 def cancel(job_id: int, actor: str, *, force: bool) -> BatchJob:
     with _allowed(job_id, "cancel") as job:
         rows.record(job, Kind.CANCELLED, actor=actor, reason="forced" if force else "")
-        for each in (job, *shares.unfinished(job)):
+        for each in (*shares.unfinished(job), job):
             _cancel(each, force=force)
+        shares.settle(job)
     return job
 
 
 def restart(job_id: int, from_step: str | None, actor: str) -> BatchJob:
     with _allowed(job_id, "restart") as job:
-        if job.share_jobs.filter(status=Status.RUNNING).exists():
+        if shares.any_running(job):
             raise InvalidTransitionError(f"Can't restart {job} until its shares have stopped.")
         reached = [*job.completed_steps, *filter(None, [job.current_step])]
         if from_step is not None and from_step not in reached:
@@ -102,6 +108,7 @@ def _allowed(job_id: int, action: str) -> Iterator[BatchJob]:
         if reason := refusal(job, action):
             raise InvalidTransitionError(reason)
         yield job
+        slots.admit_next(job)
 
 
 def _cancel(job: BatchJob, *, force: bool) -> None:
@@ -111,4 +118,4 @@ def _cancel(job: BatchJob, *, force: bool) -> None:
         if job.status == Status.RUNNING:
             execution, reason = job.latest_execution, Reason.CANCELLED.value
             rows.record(job, Kind.INTERRUPTED, execution=execution, reason=reason, state=job.state)
-        rows.move(job, Status.CANCELLED)
+        rows.move(job, Status.CANCELLED, concurrency_slot=shares.slot_in_use(job))
