@@ -43,8 +43,9 @@ def parse_arguments():
 
 def main():
     options = parse_arguments()
-    # Both unwind the stack, which ends the workers and the servers.
-    for signum in (signal.SIGINT, signal.SIGTERM):
+    # Each unwinds the stack, which ends the workers and the servers. A script's background job
+    # starts with SIGINT and SIGQUIT ignored, which would pass on to the servers.
+    for signum in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
         signal.signal(signum, signal.default_int_handler)
     with Project(options.database) as project:
         project.redis.start()

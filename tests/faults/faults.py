@@ -87,16 +87,16 @@ def freeze_briefly(run, target):
     run.fleet.thaw_later(target.worker, target.length * LEASE_SECONDS / 2)
 
 
-@fault(4)
+@fault(3)
 def freeze_past_lease(run, target):
     target.worker.signal_all(SIGSTOP)
-    run.fleet.thaw_later(target.worker, (2 + target.length) * LEASE_SECONDS)
+    run.fleet.thaw_later(target.worker, target.length, lambda: run.await_takeover(target.job))
 
 
-@fault(2)
+@fault(1)
 def freeze_horse_past_lease(run, target):
     send(target.worker.horses(), SIGSTOP)
-    run.fleet.thaw_later(target.worker, (2 + target.length) * LEASE_SECONDS)
+    run.fleet.thaw_later(target.worker, target.length, lambda: run.await_takeover(target.job))
 
 
 @fault(6, is_general=True)

@@ -1,6 +1,7 @@
 """Keeps a number of stock workers up, as a platform's supervisor does."""
 
 import threading
+import time
 from itertools import count
 
 from django.conf import settings
@@ -42,24 +43,28 @@ class Fleet(Workers):
                 self.replace(worker)
 
     def awake(self):
-        return [worker for worker in self.serving if not self.is_frozen(worker)]
+        return [worker for worker in self.serving if not self._is_frozen(worker)]
 
-    def is_frozen(self, worker):
-        return worker in self._thaws and self._thaws[worker].is_alive()
+    def thaw_later(self, worker, seconds, after=lambda: None):
+        """Thaw a worker that long after `after()` has returned."""
 
-    def thaw_later(self, worker, seconds):
-        # From a thread, since the frozen worker may hold a lock that the run is waiting for.
-        self._thaws[worker] = thaw = threading.Timer(seconds, worker.thaw)
-        thaw.start()
+        def thaw():
+            try:
+                after()
+                time.sleep(seconds)
+            finally:
+                worker.thaw()
+
+        # In a thread, since the frozen worker may hold a lock that the run is waiting for.
+        self._thaws[worker] = threading.Thread(target=thaw, daemon=True)
+        self._thaws[worker].start()
 
     def lingering(self):
         """Return the workers that were replaced, but still have a process."""
         return [each for each in self.started if each not in self.serving and each.processes()]
 
-    def close(self):
-        for thaw in self._thaws.values():
-            thaw.cancel()
-        super().close()
+    def _is_frozen(self, worker):
+        return worker in self._thaws and self._thaws[worker].is_alive()
 
     def _start(self, place):
         # Lock files lie in TMPDIR, so a worker with another one is as if on another host.

@@ -4,12 +4,12 @@ import random
 import sched
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from django.db import InterfaceError, OperationalError, connection
 from django.utils import timezone
 
-from django_continuations.models import BatchJobEvent
+from django_continuations.models import BatchJobEvent, Outcome
 from tests.faults import audit, report
 from tests.faults.faults import FAULTS, Target
 from tests.faults.fleet import Fleet
@@ -20,6 +20,8 @@ MEAN_GAP_SECONDS = 0.2
 # The share of faults that take any worker, and so may find it starting, sweeping or claiming.
 UNAIMED = 0.1
 POLL_SECONDS = 0.05
+# A frozen worker that holds SQLite's write lock can't be replaced, so the wait has an end.
+TAKEOVER_SECONDS = 8
 # With work to do and no new event for this long, the jobs are stuck.
 STUCK_SECONDS = 60
 
@@ -34,7 +36,6 @@ class Run:
         self.injected, self.landed = Counter(), Counter()
         self.takeovers = set()
         self.log = []
-        self._frozen_owners = {}
         self._aftermath = sched.scheduler()
         self._cleanup = ExitStack()
         self._began = time.monotonic()
@@ -46,13 +47,27 @@ class Run:
     def later(self, seconds, action):
         self._aftermath.enter(seconds, 0, action)
 
+    def await_takeover(self, job):
+        """In a thread of its own, wait until a frozen worker has lost its job."""
+        deadline = time.monotonic() + TAKEOVER_SECONDS
+        with closing(connection):
+            execution = job and _patiently(lambda: job.executions.get(pk=job.execution_id))
+            while execution and time.monotonic() < deadline:
+                outcome = _patiently(lambda: execution.outcome)
+                if outcome == Outcome.LOST:
+                    self.takeovers.add(execution.pk)
+                if outcome != Outcome.RUNNING:
+                    return
+                time.sleep(4 * POLL_SECONDS)
+
     def passes(self):
         with self._cleanup, self.fleet:
             self.fleet.start_all()
             self._inject_all()
-            self._wait_until(lambda: not self.workload.unfinished().exists())
-            self._wait_until(lambda: not self.fleet.lingering())
-            problems = [*audit.problems(), *self._fleet_problems()]
+            if not (problems := _repeats()):
+                self._wait_until(lambda: not self.workload.unfinished().exists())
+                self._wait_until(lambda: not self.fleet.lingering())
+                problems = [*audit.problems(), *self._fleet_problems()]
             report.summarize(self, problems)
             if self.options.keep:
                 report.keep(self, self.options.keep)
@@ -71,7 +86,7 @@ class Run:
             if number % 50 == 49:
                 print(f"{number + 1} faults in {self.elapsed:.0f} s", flush=True)
             # More faults can't undo that, so the run fails early.
-            if number % 5 == 4 and _patiently(lambda: any(audit.repeated_transfers())):
+            if number % 5 == 4 and _repeats():
                 return
 
     def _inject(self, name, is_aimed, choice, length):
@@ -80,11 +95,11 @@ class Run:
         def find_targets():
             self.workload.top_up(self.options.workers * 2)
             running = self.workload.running()
-            self._note_takeovers(running)
             targets = [Target(each, running.get(each.name), length) for each in self.fleet.awake()]
             # A worker that has just lost its horse is still named as the job's.
             busy = [each for each in targets if each.job and each.worker.horses()]
-            return (busy if is_aimed else targets) and (targets, busy)
+            # One worker stays awake, to take over from the others.
+            return len(targets) > 1 and (busy or not is_aimed) and (targets, busy)
 
         if not (found := self._wait_until(find_targets)):
             return False
@@ -96,16 +111,6 @@ class Run:
         self.landed[name] += bool(busy) if FAULTS[name].is_general else target in busy
         _patiently(lambda: FAULTS[name].inject(self, target))
         return True
-
-    def _note_takeovers(self, running):
-        """Count the jobs that have passed to another worker while theirs is still frozen."""
-        frozen = {each.name for each in self.fleet.serving if self.fleet.is_frozen(each)}
-        for name, job in running.items():
-            owner, token = self._frozen_owners.pop(job.pk, (None, None))
-            if owner in frozen and owner != name:
-                self.takeovers.add(token)
-            if name in frozen:
-                self._frozen_owners[job.pk] = name, job.execution_token
 
     def _move_behind_pgbouncer(self):
         self.front_server = self._cleanup.enter_context(PgBouncer(self.project.database_server))
@@ -139,6 +144,10 @@ class Run:
             yield f"{worker} was stopped, but did not exit:\n{worker.log[-1000:]}"
         for worker in self.fleet.quitters:
             yield f"{worker} exited though nothing told it to:\n{worker.log[-1000:]}"
+
+
+def _repeats():
+    return _patiently(lambda: list(audit.repeated_transfers()))
 
 
 def _patiently(action):

@@ -44,9 +44,12 @@ class Workload:
     def running(self):
         """Return the running jobs by the name of their worker."""
         latest = BatchJobExecution.objects.filter(job=OuterRef("pk")).order_by("-pk")
-        jobs = BatchJob.objects.filter(status=Status.RUNNING).order_by("heartbeat_at")
-        named = jobs.annotate(worker=Subquery(latest.values("worker_name")[:1]))
-        return {job.worker: job for job in named}
+        jobs = BatchJob.objects.filter(status=Status.RUNNING)
+        named = jobs.annotate(
+            execution_id=Subquery(latest.values("pk")[:1]),
+            worker=Subquery(latest.values("worker_name")[:1]),
+        )
+        return {job.worker: job for job in named.order_by("execution_id")}
 
     def top_up(self, size):
         for _ in range(size - self.unfinished().count()):
