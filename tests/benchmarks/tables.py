@@ -34,7 +34,7 @@ def fill(count, key="n"):
 
 
 def forget_jobs(lab):
-    execute(f"TRUNCATE {BatchJob._meta.db_table} CASCADE")
+    execute(f"TRUNCATE {BatchJob._meta.db_table} RESTART IDENTITY CASCADE")
     for key in lab.redis.client.scan_iter("rq:queue:*"):
         lab.redis.client.delete(key)
 
