@@ -89,6 +89,8 @@ class Continuation:
         self._order.finish(self.share and self.share.step)
         self.state.refuse_changes()
         guard.check(self.connections, "The end of the job")
+        if self._order.completed:
+            self.observe(Moment.BEFORE_SUCCESS, self.position())
 
     def decorator(self, apply: Callable[[Any], bool]) -> Callable[[Any], bool]:
         self._order.expect_decorated()

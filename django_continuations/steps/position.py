@@ -77,6 +77,7 @@ class Moment(StrEnum):
     AFTER_COMMIT = "after_commit"
     BEFORE_COMPLETION = "before_completion"
     BETWEEN_STEPS = "between_steps"
+    BEFORE_SUCCESS = "before_success"
 
 
 class Point(NamedTuple):
