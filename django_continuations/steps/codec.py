@@ -111,7 +111,10 @@ class Codec:
             return items if kind is list else {"$tuple": items}
         if kind is dict:
             if all(type(key) is str and not key.startswith("$") for key in value):
-                return {key: self._tagged(item) for key, item in value.items()}
+                return {
+                    key: item if type(item) in _NATIVE else self._tagged(item)
+                    for key, item in value.items()
+                }
             return {"$dict": [self._tagged(list(pair)) for pair in value.items()]}
         tag = self._by_kind.get(kind) or next(
             (tag for tag in self._extra if isinstance(value, tag.kind)), None

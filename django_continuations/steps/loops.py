@@ -50,7 +50,7 @@ class Loop:
     committed: bool = False
 
     @classmethod
-    def load(cls, saved: dict[str, Any]) -> Self:
+    def load(cls, saved: dict[str, Any]) -> "Loop":
         inner = {key: cls.load(loop) for key, loop in saved.get("inner", ())}
         site, plan = Site(*saved["site"]), Plan(*saved["plan"])
         return cls(saved["loop"], site, plan, saved["after"], saved["done"], inner)

@@ -3,7 +3,7 @@
 from itertools import count
 
 import pytest
-from django.db import transaction
+from django.db import connection
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -85,11 +85,11 @@ def scenario(one_step):
 
     def run(body, meddle=lambda job: lambda step: None):
         parts.update(body=body, meddle=meddle)
-        savepoint = transaction.savepoint()
+        savepoint = connection.savepoint()
         try:
             check(job, body)
         finally:
-            transaction.savepoint_rollback(savepoint)
+            connection.savepoint_rollback(savepoint)
 
     return run
 
