@@ -1,4 +1,4 @@
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.conf import settings
 from django.core.checks import register
 from django.utils.module_loading import autodiscover_modules
@@ -23,4 +23,4 @@ class ContinuationsConfig(AppConfig):
 
         register(checks.check_project, checks.TAG)
         register(checks.check_job_types, checks.TAG)
-        uploads.delete_with_jobs(self.apps.get_models())
+        uploads.delete_with_jobs(apps.get_models())

@@ -61,7 +61,7 @@ class StoredFile(AnyFile):
         return self._file
 
     @property
-    def size(self) -> int:  # type: ignore[override]
+    def size(self) -> int:
         return storage().size(self.storage_name)
 
     @property

@@ -70,6 +70,7 @@ def _scrub(text: str, secrets: Collection[str]) -> str:
 
 def _secrets(job: "BatchJob") -> Collection[str]:
     """Return each spelling of the sensitive values, longest first. The instance keeps them."""
+    secrets: dict[str, None]
     source, secrets = vars(job).get("_known_secrets", (None, {}))
     if source is not job.arguments:
         values = arguments.find(list(_sensitive_values(job, job.arguments)), (str, *_WHOLE_KINDS))

@@ -33,7 +33,7 @@ def check_apps() -> Iterator[CheckMessage]:
 
 def check_worker_class() -> Iterator[CheckMessage]:
     try:
-        worker_class = get_worker_class()
+        worker_class = get_worker_class()  # type: ignore[no-untyped-call]
     except (ImportError, AttributeError, ValueError) as error:
         yield problem(
             "E002",

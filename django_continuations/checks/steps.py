@@ -101,9 +101,9 @@ def _check_perform(job_type: Any, source: Source, listed: Sequence[str]) -> Iter
         yield problem("E024", str(error), "Make perform() a plain method.", job_type)
 
     # A subclass may well replace the list that it inherits by a perform() of its own.
-    first = next((vars(c) for c in source.classes if vars(c).keys() & {"steps", "perform"}), {})
+    first = next((c for c in source.classes if vars(c).keys() & {"steps", "perform"}), object)
     may_use_them = source.hands_out_self or source.mentions("steps") or source.mentions("perform")
-    has_both = "steps" in first and "perform" in source.members
+    has_both = "steps" in vars(first) and "perform" in source.members
     ignored = [name for name in listed if not source.mentions(name)]
     if has_both and ignored and source.is_complete and not may_use_them:
         yield problem(

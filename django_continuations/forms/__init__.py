@@ -114,7 +114,7 @@ class ArgumentsForm(forms.Form):
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
         parameters = self.signature.parameters
-        positional = {Parameter.POSITIONAL_ONLY}
+        positional: set[object] = {Parameter.POSITIONAL_ONLY}
         if any(parameters[name].kind is Parameter.VAR_POSITIONAL for name in given):
             positional.add(Parameter.POSITIONAL_OR_KEYWORD)
         skipped: list[Any] = []

@@ -49,7 +49,8 @@ class Follower:
     def _execution_started(self, job: BatchJob, **kwargs: Any) -> None:
         if self.job_id is None and threading.current_thread() is self._thread:
             self.job_id = job.pk
-            self._out.say(f"Running {job}.")
+            advice = " Ctrl-C pauses it at its next checkpoint." if self._has_bars else ""
+            self._out.say(f"Running {job}.{advice}")
 
     def _step_started(self, job: BatchJob, event: BatchJobEvent, **kwargs: Any) -> None:
         if job.pk == self.job_id:
@@ -96,7 +97,7 @@ class Follower:
         if not self._has_bars:
             meter = tqdm.format_meter(
                 progress.done,
-                progress.total,
+                progress.total or 0,
                 progress.seconds,
                 prefix=self._label,
                 ascii=True,

@@ -44,8 +44,9 @@ def enqueue(
     **options: Any,
 ) -> None:
     job_type = reading.job_type(type)
-    if queue is not None and queue not in settings.RQ_QUEUES:
-        hint = spelling.suggestion(queue, settings.RQ_QUEUES)
+    queue = job_type.queue if queue is None else queue
+    if queue not in (queues := getattr(settings, "RQ_QUEUES", {})):
+        hint = spelling.suggestion(queue, queues)
         raise stop(f"RQ_QUEUES has no queue {queue!r}. {hint}", Exit.USAGE)
     if once_per == "":
         raise stop("--once-per takes text such as 2027-01.", Exit.USAGE)

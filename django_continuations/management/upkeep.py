@@ -26,7 +26,7 @@ def recover(out: Terminal, **options: Any) -> None:
     # One sweep covers all the queues of a server.
     by_server = {
         repr(sorted(filter_connection_params(config).items())): name
-        for name, config in reversed(settings.RQ_QUEUES.items())
+        for name, config in reversed(getattr(settings, "RQ_QUEUES", {}).items())
         if not messages.is_synchronous(name)
     }
     for name in by_server.values():

@@ -191,3 +191,9 @@ def test_once_per_says_when_the_job_was_already_there(command):
     results = [command("enqueue", "OperatedCount", "--once-per", "2027-01") for _ in range(2)]
     assert ["already exists" in result.out for result in results] == [False, True]
     assert BatchJob.objects.count() == 1
+
+
+def test_a_project_without_queues_can_run_and_recover_but_not_enqueue(command, settings):
+    del settings.RQ_QUEUES
+    assert [command("run", "OperatedCount").status, command("recover").status] == [0, 0]
+    assert "RQ_QUEUES has no queue 'default'" in command("enqueue", "OperatedCount").err
