@@ -59,16 +59,16 @@ class Sweeper:
 
     def take_turn(self) -> None:
         if self._is_turn("sweep", TURN_SECONDS):
-            self.sweep(patient=True)
+            self._sweep(patient=True)
             if self._is_turn("slots", SLOT_TURN_SECONDS):
                 slots.admit_all()
 
     def sweep_now(self) -> None:
         """Sweep out of turn, and with no second look, for a caller that won't come back."""
-        self.sweep(patient=False)
+        self._sweep(patient=False)
         slots.admit_all()
 
-    def sweep(self, *, patient: bool) -> None:
+    def _sweep(self, *, patient: bool) -> None:
         with database.connection().cursor() as cursor:
             cursor.execute(self._probe, self._names * 2)
             found = [_Row(*row) for row in cursor.fetchall()]

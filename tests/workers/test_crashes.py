@@ -93,8 +93,8 @@ def test_without_a_transaction_a_crash_repeats_little_and_skips_nothing(workers)
 
     finish(job)
     assert set(hits()) <= {1, 2}
-    # Saves are at most a quarter of a second apart, and a row takes a twentieth.
-    assert hits()[2] <= 7
+    # Saves are at most a quarter of a second apart, and a row takes a tenth.
+    assert hits()[2] <= 4
 
 
 def test_an_orphaned_horse_stops_at_its_next_checkpoint(workers):

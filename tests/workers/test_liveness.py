@@ -8,6 +8,7 @@ from django.db import connection
 
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob
+from django_continuations.queues import presence
 from tests.support.workers import has_ended
 from tests.testapp.jobs.fleet import (
     ARRIVED,
@@ -222,3 +223,15 @@ def test_a_worker_leaves_run_now_alone_and_fails_it_once_dead(workers, redis):
     assert outcomes(job) == ["lost"]
     job.resume()
     finish(job)
+
+
+def test_one_inquiry_does_not_ask_a_redis_that_has_failed_it_again(redis):
+    inquiry = presence.Inquiry()
+    redis.stop()
+    assert not inquiry.is_vouched_for("default", 1)
+    redis.start()
+
+    presence.vouch("default", 1)
+
+    assert not inquiry.is_vouched_for("default", 1)
+    assert presence.Inquiry().is_vouched_for("default", 1)

@@ -6,7 +6,7 @@ import django_rq
 import pytest
 
 from django_continuations.exceptions import InvalidTransitionError
-from django_continuations.queues import messages
+from django_continuations.queues import messages, sweep
 from tests.testapp.jobs.fleet import (
     FAULT,
     FINISH,
@@ -165,6 +165,20 @@ def test_flushed_jobs_run_once_each_and_in_order(workers, redis):
 
     wait_for(jobs[-1], "succeeded")
     assert list(Trace.objects.values_list("label", flat=True)) == labels
+
+
+def test_more_lost_messages_than_one_sweep_sends_all_come_back(
+    redis, transactional_db, monkeypatch
+):
+    monkeypatch.setattr(sweep, "BATCH", 2)
+    with messages.muted():
+        jobs = [FleetNote.enqueue() for _ in range(5)]
+    sweeper = sweep.Sweeper("default")
+
+    for _ in range(4):
+        sweeper.sweep_now()
+
+    assert [message.args[0] for message in django_rq.get_queue().jobs] == [job.pk for job in jobs]
 
 
 def test_enqueue_gives_up_on_a_redis_that_does_not_answer(workers, redis, caplog):

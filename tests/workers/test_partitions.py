@@ -26,10 +26,10 @@ def statuses(job):
 
 @pytest.mark.parametrize("source", ["queryset", "sequence", "csv"])
 def test_shares_run_side_by_side_and_survive_a_crash(workers, tmp_path, source):
-    make_rows(600)
+    make_rows(300)
     if source == "csv":
         source = tmp_path / "values.csv"
-        source.write_text("\n".join(["value", *map(str, range(600))]))
+        source.write_text("\n".join(["value", *map(str, range(300))]))
     worker = workers.start(pool=3)
     job = FleetPartitioned.enqueue(3, str(source))
     wait_until(lambda: [share.progress.done > 0 for share in job.shares("rows")] == [True] * 3)
@@ -39,8 +39,8 @@ def test_shares_run_side_by_side_and_survive_a_crash(workers, tmp_path, source):
     worker.kill_horse()
 
     finish_with_each_row_once(job)
-    assert traces("report") == [600]
-    assert [share.state["count"] for share in job.shares("rows")] == [200] * 3
+    assert traces("report") == [300]
+    assert [share.state["count"] for share in job.shares("rows")] == [100] * 3
     assert sum(outcomes(share).count("lost") for share in job.shares("rows")) == 1
 
 
@@ -106,7 +106,7 @@ def test_a_failing_share_lets_the_others_finish_and_alone_is_resumed(workers):
 
 
 def test_steering_the_parent_steers_its_shares(workers):
-    make_rows(900)
+    make_rows(450)
     workers.start(pool=2)
     job = FleetPartitioned.enqueue(3)
     wait_for_progress()

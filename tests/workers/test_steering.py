@@ -12,6 +12,7 @@ from tests.testapp.jobs.fleet import (
     hit,
 )
 from tests.workers.watching import (
+    ROWS,
     SIMPLE_WORKER,
     WORKER,
     finish,
@@ -59,7 +60,7 @@ def test_a_running_job_pauses_resumes_and_cancels(workers):
     job.cancel()
     wait_for(job, "cancelled")
 
-    assert hits() == {1: job.progress.done, 0: 400 - job.progress.done}
+    assert hits() == {1: job.progress.done, 0: ROWS - job.progress.done}
     assert reasons(job) == ["paused", "cancelled"]
     assert rq_failures() == []
 

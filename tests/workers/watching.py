@@ -13,6 +13,8 @@ from tests.testapp.models import Row, Trace
 WORKER = "django_continuations.workers.Worker"
 SIMPLE_WORKER = "django_continuations.workers.SimpleWorker"
 SHORT_LEASE = "tests.workers.altered.ShortLease"
+# Enough for a backfill to outlast the start of another worker on a busy machine.
+ROWS = 200
 
 # Under the lease, so that a recovery which falls back on it fails the test.
 wait_until = partial(waiting.wait_until, timeout=25, interval=0.03)
@@ -22,7 +24,7 @@ def altered(name):
     return f"tests.workers.altered.{name}"
 
 
-def make_rows(count=400):
+def make_rows(count=ROWS):
     Row.objects.bulk_create(Row(value=value) for value in range(count))
 
 

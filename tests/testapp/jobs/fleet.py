@@ -14,6 +14,7 @@ from django.db.models import F
 
 from django_continuations import ContinuableJob, Csv
 from django_continuations.models import BatchJob
+from django_continuations.queues import messages
 from tests.testapp.models import Row, Trace
 
 
@@ -51,8 +52,8 @@ def hit(value):
 
 def dawdle():
     """Keep a job going for as long as its test needs it."""
-    if not FINISH:
-        time.sleep(0.05)
+    # Even in a hurry, SQLite's readers need a gap between commits.
+    time.sleep(0.003 if FINISH else 0.1)
 
 
 class FleetBackfill(ContinuableJob, BatchJob):
@@ -337,7 +338,7 @@ class FleetPartitioned(ContinuableJob, BatchJob):
 
 
 class FleetPhotoFinish(ContinuableJob, BatchJob):
-    """Its two shares end together. With FAULT, each dies as soon as its ending is committed."""
+    """Its two shares end together. With FAULT, the last dies before it can wake the parent."""
 
     class Meta:
         proxy = True
@@ -346,11 +347,10 @@ class FleetPhotoFinish(ContinuableJob, BatchJob):
         self.step("race", partitions=2)
         self.step(lambda: Trace.objects.create(label="report"), name="report")
 
-    def race(self):
-        from django_continuations.queues import messages
-
-        Trace.objects.create(label="entered")
-        FINISH.wait()
+    def race(self, step):
+        for _ in step.iterate(range(2)):
+            Trace.objects.create(label="entered")
+            FINISH.wait()
         if FAULT:
             messages.send = lambda *args, **kwargs: os.kill(os.getpid(), signal.SIGKILL)
 
