@@ -1,4 +1,4 @@
-"""Runs the shop with Redis, two workers and the admin, and deploys in the middle of a job."""
+"""Runs the shop with Redis, three workers and the admin, and deploys in the middle of a job."""
 
 import argparse
 import os
@@ -44,7 +44,7 @@ def main() -> None:
 
         web_port = services.free_port()
         web_server = services.web_server(web_port, directory)
-        workers = [services.worker(number, directory) for number in (1, 2)]
+        workers = [services.worker(number, directory) for number in (1, 2, 3)]
         stack.enter_context(services.running(web_server, *workers))
         web_server.wait_for_port(web_port)
 

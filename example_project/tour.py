@@ -34,7 +34,8 @@ def run(*, site: str, manage: str, workers: list[Service], servers: list[Service
     say(WELCOME.format(address=address, password=password, manage=manage))
 
     narrator = Narrator(site, [*servers, *workers])
-    while (backfill.progress.fraction or 0) < 1 / 3:
+    # Long enough to log in and watch, unless the job would be over by then.
+    while backfill.progress.seconds < 20 and (backfill.progress.fraction or 0) < 1 / 3:
         narrator.catch_up()
         backfill.refresh_from_db()
 
@@ -49,7 +50,7 @@ def run(*, site: str, manage: str, workers: list[Service], servers: list[Service
 
 def enqueue_jobs() -> BackfillOrderTotals:
     """Enqueue one job of each type, and return the long one."""
-    backfill = BackfillOrderTotals.enqueue(seconds_between_orders=0.002)
+    backfill = BackfillOrderTotals.enqueue(sleep_seconds=0.002)
 
     with (HERE / "prices.csv").open("rb") as file:
         ImportPrices.enqueue(File(file))

@@ -18,7 +18,7 @@ class BackfillOrderTotals(ContinuableJob, BatchJob):
     class Meta:
         proxy = True
 
-    def perform(self, seconds_between_orders: float = 0.0) -> None:
+    def perform(self, sleep_seconds: float = 0.0) -> None:
         orders = Order.objects.filter(total=None).prefetch_related("lines")
 
         @self.step
@@ -30,7 +30,7 @@ class BackfillOrderTotals(ContinuableJob, BatchJob):
                     order.total = sum(line.amount for line in order.lines.all())
                     order.save(update_fields=["total"])
                     self.state["orders"] = self.state.get("orders", 0) + 1
-                time.sleep(seconds_between_orders)
+                time.sleep(sleep_seconds)
 
 
 class ImportPrices(ContinuableJob, BatchJob):

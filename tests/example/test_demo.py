@@ -49,6 +49,9 @@ def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_dem
     with open_page(site) as page:
         log_in(page, demo)
         assert page.request.get("/static/admin/css/base.css").ok
+        page.goto("/admin/")
+        for link in page.locator("#content-main th a").all():
+            assert page.request.get(link.get_attribute("href")).ok, link.inner_text()
         page.goto(failed_job)
         assert "The courier's service was down" in page.inner_text("#content")
         page.get_by_role("button", name="Resume").click()
