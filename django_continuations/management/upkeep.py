@@ -44,6 +44,7 @@ def prune(
     type: str | None,
     include_failed: bool,
     include_once_per: bool,
+    include_stray_files: bool,
     batch_size: int,
     dry_run: bool,
     **options: Any,
@@ -53,6 +54,7 @@ def prune(
         job_type=None if type is None else reading.stored_type(type),
         include_failed=include_failed,
         include_once_per=include_once_per,
+        include_stray_files=include_stray_files,
         batch_size=batch_size,
         dry_run=dry_run,
     )

@@ -30,6 +30,7 @@ def prune(
     job_type: str | None = None,
     include_failed: bool = False,
     include_once_per: bool = False,
+    include_stray_files: bool = False,
     batch_size: int = BATCH_SIZE,
     dry_run: bool = False,
 ) -> Pruned:
@@ -56,7 +57,8 @@ def prune(
         last = batch[-1]
         with database.transaction():
             _prune_batch(old.filter(id__in=batch), pruned, dry_run=dry_run)
-    if job_type is None:
+    # Only on request: a file that looks stray may be that of another database on this storage.
+    if include_stray_files:
         pruned.uploads = uploads.sweep(older_than, dry_run=dry_run)
     return pruned
 

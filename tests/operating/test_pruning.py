@@ -134,7 +134,7 @@ def test_a_job_that_is_restarted_just_before_its_batch_stays(monkeypatch):
     assert statuses() == ["enqueued"]
 
 
-def test_old_files_of_a_rolled_back_enqueue_are_swept(command, stored_files, settings):
+def test_old_files_of_a_rolled_back_enqueue_are_swept_only_on_request(command, stored_files, settings):
     def leave_behind(name):
         with transaction.atomic():
             OperatedUpload.enqueue(ContentFile(b"x", name))
@@ -149,7 +149,9 @@ def test_old_files_of_a_rolled_back_enqueue_are_swept(command, stored_files, set
         os.utime(path, (0, 0))
     leave_behind("uncommitted.csv")
 
-    assert "Would delete 1 file" in command("prune", "--days=0", "--dry-run").out
-    assert "Deleted 1 file that no job refers to." in command("prune", "--days=0").out
+    assert "file" not in command("prune", "--days=0").out
+    sweep = ["prune", "--days=0", "--include-stray-files"]
+    assert "Would delete 1 file" in command(*sweep, "--dry-run").out
+    assert "Deleted 1 file that no job refers to." in command(*sweep).out
     names = {path.name for path in stored_files()}
     assert names == {"in-use.csv", "foreign.csv", "uncommitted.csv"}

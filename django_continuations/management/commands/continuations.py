@@ -96,6 +96,11 @@ class Command(BaseCommand):
             help="Also jobs started with once_per, whose text can then start a new job.",
         )
         prune.add_argument(
+            "--include-stray-files",
+            action="store_true",
+            help="Also file arguments with no job, unless another database shares the storage.",
+        )
+        prune.add_argument(
             "--batch-size",
             type=whole_number(1, 10_000),
             default=pruning.BATCH_SIZE,
