@@ -262,8 +262,8 @@ class MariaDB(Server):
 class PgBouncer(Server):
     """Pools a PostgreSQL server in transaction mode."""
 
-    # The immediate shutdown in every version: since 1.23, SIGTERM waits for clients to leave.
-    stop_signal = signal.SIGQUIT
+    # It has nothing to save, and since 1.23 SIGTERM waits for clients to leave.
+    stop_signal = signal.SIGKILL
 
     def __init__(self, postgresql):
         super().__init__()
