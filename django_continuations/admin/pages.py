@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest
 from django.utils.translation import gettext as _
 
@@ -22,7 +22,9 @@ def job_page(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
     history = timeline.executions(job.pk)
     executions = reading.page(request, "executions_before", history, PAGE_SIZE)
     latest = next(iter(executions.rows if executions.is_first else history[:1]), None)
-    skips = job.skipped_events().order_by("-id")
+    recent = [execution.pk for execution in executions.rows[:RECENT_EXECUTIONS]]
+    # Share by share, as the index has them: any other order would sort them all.
+    skips = job.skipped_events().order_by("-job_id", "-id")
     return {
         "title": wording.title(job),
         "job": job,
@@ -36,11 +38,9 @@ def job_page(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
         "execution_count": reading.count(history),
         "bars": timeline.bars(now, executions.rows),
         "requests": _requests(request, job),
-        "skips": reading.page(request, "skips_before", skips, PAGE_SIZE),
+        "skips": reading.page(request, "skips_before", skips, PAGE_SIZE, _past_skip),
         "skip_count": reading.count(skips),
-        "events": _events([execution.pk for execution in executions.rows[:RECENT_EXECUTIONS]])[
-            :PAGE_SIZE
-        ],
+        "events": _events(recent)[:PAGE_SIZE],
     }
 
 
@@ -67,6 +67,11 @@ def _traceback(job: BatchJob, error: BatchJobError | None) -> tracebacks.Traceba
 def _events(execution_ids: list[int]) -> QuerySet[BatchJobEvent]:
     events = BatchJobEvent.objects.filter(execution__in=execution_ids).defer("state")
     return events.exclude(kind=Kind.ITEM_SKIPPED).order_by("-execution_id", "-id")
+
+
+def _past_skip(event_id: int) -> Q:
+    job_id = BatchJobEvent.objects.filter(pk=event_id).values_list("job_id", flat=True).first() or 0
+    return Q(job_id__lte=job_id) & (Q(job_id__lt=job_id) | Q(pk__lt=event_id))
 
 
 def _requests(request: HttpRequest, job: BatchJob) -> reading.Page[BatchJobEvent]:

@@ -1,12 +1,14 @@
 """Queries whose cost doesn't grow with the tables."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 from django.http import HttpRequest
 
 from django_continuations import wording
+from django_continuations.models import database
 
 COUNT_LIMIT = 1000
 LARGEST_ID = 2**63 - 1
@@ -42,7 +44,8 @@ def newest(rows: QuerySet[Row], column: str, value: Any) -> QuerySet[Row]:
     Given ``column = value``, PostgreSQL may walk the primary key in the hope of early matches,
     and read millions of rows. Only the right index can serve this range in this order.
     """
-    matching = rows.filter(**{f"{column}__gte": value, f"{column}__lte": value})
+    lookups = ("gte", "lte") if database.connection().vendor == "postgresql" else ("exact",)
+    matching = rows.filter(**{f"{column}__{lookup}": value for lookup in lookups})
     return matching.order_by(f"-{column}", "-id")
 
 
@@ -51,10 +54,16 @@ def count(rows: QuerySet[Any], limit: int = COUNT_LIMIT) -> Count:
     return Count(min(found, limit), found > limit)
 
 
-def page(request: HttpRequest, parameter: str, rows: QuerySet[Row], size: int) -> Page[Row]:
-    """Return the rows before the id that the query string gives."""
+def page(
+    request: HttpRequest,
+    parameter: str,
+    rows: QuerySet[Row],
+    size: int,
+    past: Callable[[int], Q] = lambda pk: Q(pk__lt=pk),
+) -> Page[Row]:
+    """Return the rows that come after the one whose id the query string gives."""
     before = as_id(request.GET.get(parameter, ""))
-    found = list((rows.filter(pk__lt=before) if before else rows)[: size + 1])
+    found = list((rows.filter(past(before)) if before else rows)[: size + 1])
     next_before = found[size - 1].pk if len(found) > size else None
     return Page(found[:size], parameter, not before, next_before)
 

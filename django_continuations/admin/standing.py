@@ -14,6 +14,7 @@ from rq.command import PUBSUB_CHANNEL_TEMPLATE
 from rq.worker import Worker
 
 from django_continuations import wording
+from django_continuations.admin import reading
 from django_continuations.exceptions import ShareFailedError
 from django_continuations.models import BatchJob, BatchJobError, Status, WaitingFor
 from django_continuations.models.progress import Progress
@@ -160,10 +161,12 @@ def dead_tokens(job_ids: list[int]) -> set[str]:
 
 
 def _last_errors(job_ids: list[int]) -> dict[int, BatchJobError]:
-    errors = BatchJobError.objects.filter(job=OuterRef("pk")).order_by("-id")
+    errors = reading.newest(BatchJobError.objects.all(), "job_id", OuterRef("pk"))
     jobs = BatchJob.objects.filter(pk__in=job_ids)
-    last = jobs.annotate(last=Subquery(errors.values("id")[:1])).values("last")
-    found = BatchJobError.objects.filter(pk__in=last).defer("traceback").order_by()
+    last = jobs.annotate(last=Subquery(errors.values("id")[:1])).values_list("last", flat=True)
+    found = (
+        BatchJobError.objects.filter(pk__in=[pk or 0 for pk in last]).defer("traceback").order_by()
+    )
     return {error.job_id: error for error in found}
 
 

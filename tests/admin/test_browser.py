@@ -28,7 +28,8 @@ def strict_policy(get_response):
 @pytest.fixture(autouse=True)
 def _under_strict_policy(page, live_server, settings):
     """The server outlives a test, so its handler is made to read the middleware again."""
-    handler = live_server.thread.httpd.get_app().application
+    # Past the handlers for static files and for media.
+    handler = live_server.thread.httpd.get_app().application.application
     middleware = settings.MIDDLEWARE
     settings.MIDDLEWARE = [f"{__name__}.strict_policy", *middleware]
     handler.load_middleware()
@@ -54,7 +55,7 @@ def press(page, name):
 
 def test_a_job_is_started_watched_paused_and_resumed_past_a_failure(admin_page, workers):
     page, status = admin_page, admin_page.locator("#status")
-    lines = [f"{sku},{'free' if sku == 380 else 5}" for sku in range(400)]
+    lines = [f"{sku},{'free' if sku == 180 else 5}" for sku in range(200)]
     upload = "\n".join(["sku,price", *lines]).encode()
 
     page.goto(LIST)
@@ -70,7 +71,7 @@ def test_a_job_is_started_watched_paused_and_resumed_past_a_failure(admin_page, 
     workers.start()
     expect(status).to_have_text("Running")
     progress = page.locator("#position .dc-progress")
-    expect(progress).to_contain_text(re.compile(r"of 400.* left", re.DOTALL))
+    expect(progress).to_contain_text(re.compile(r"of 200.* left", re.DOTALL))
     expect(page.locator("#cursor")).not_to_have_text(page.locator("#cursor").inner_text())
 
     press(page, "Pause")
@@ -79,8 +80,8 @@ def test_a_job_is_started_watched_paused_and_resumed_past_a_failure(admin_page, 
     Trace.objects.create(label="hurry")
     press(page, "Resume")
     expect(status).to_have_text("Failed")
-    expect(page.locator(".dc-message")).to_have_text("ValueError: 380 has no price")
-    expect(progress).to_contain_text("380 of 400")
+    expect(page.locator(".dc-message")).to_have_text("ValueError: 180 has no price")
+    expect(progress).to_contain_text("180 of 200")
 
     Trace.objects.create(label="mended")
     press(page, "Resume")
@@ -90,7 +91,7 @@ def test_a_job_is_started_watched_paused_and_resumed_past_a_failure(admin_page, 
     )
     expect(page.locator("#dc-live")).not_to_have_attribute("data-interval", re.compile(""))
     imported = Trace.objects.filter(label="imported").values_list("number", flat=True)
-    assert list(imported) == list(range(400))
+    assert list(imported) == list(range(200))
 
 
 def test_a_hung_job_is_cancelled_by_force(admin_page, workers):

@@ -86,19 +86,35 @@ def test_an_execution_has_a_page_with_its_events_and_traceback(admin_client):
     assert admin_client.get(url(other, view)).status_code == 404
 
 
-def test_histories_are_paged(admin_client, monkeypatch):
+def read_all(client, job, section, parameter):
+    words, query = "", ""
+    while query is not None:
+        response = client.get(url(job) + query)
+        words += text(response, section)
+        older = re.search(rf'"(\?{parameter}=\d+)', response.text)
+        query = older and older[1]
+    return words
+
+
+def test_paging_reaches_each_skipped_item_of_each_share_once(admin_client, monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_SIZE", 2)
+    job = run(WatchedFanOut)
+    for number, share in enumerate(job.shares("spread") * 3):
+        share.events.create(kind="item_skipped", message=f"bad{number}")
+
+    seen = re.findall(r"bad(\d)", read_all(admin_client, job, "skipped", "skips_before"))
+
+    assert sorted(seen) == list("012345678")
+
+
+def test_who_did_what_is_paged(admin_client, monkeypatch):
     monkeypatch.setattr(pages, "PAGE_SIZE", 2)
     job = job_that_is("enqueued")
     for turn in range(3):
         job.pause(by=f"pauser{turn}")
         job.resume(by=f"resumer{turn}")
 
-    seen, query = [], ""
-    while query is not None:
-        response = admin_client.get(url(job) + query)
-        seen += re.findall(r"[a-z]+er\d", text(response, "requests"))
-        older = re.search(r'"(\?requests_before=\d+)', response.text)
-        query = older and older[1]
+    seen = re.findall(r"[a-z]+er\d", read_all(admin_client, job, "requests", "requests_before"))
 
     assert seen == ["resumer2", "pauser2", "resumer1", "pauser1", "resumer0", "pauser0"]
 

@@ -90,6 +90,7 @@ def test_no_query_reads_through_newer_rows_to_reach_old_ones(admin_client):
         cursor.execute("ANALYZE")
 
     lists = ["", "?status__exact=failed", f"?type={old.type}", f"?id__in={old.pk}", f"?q={old.pk}"]
-    for path in [url(old), url(new), *(LIST + query for query in lists)]:
-        for sql in queries(admin_client, path):
-            assert most_rows_read(sql) < 2000, (path, sql)
+    paths = [url(old), url(new), *(LIST + query for query in lists)]
+    statements = {sql for path in paths for sql in queries(admin_client, path)}
+
+    assert [sql for sql in statements if most_rows_read(sql) > 2000] == []

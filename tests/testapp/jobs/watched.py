@@ -34,8 +34,8 @@ class WatchedImport(ContinuableJob, BatchJob):
                     raise ValueError(f"{row['sku']} has no price")
                 with step.atomic():
                     Trace.objects.create(label="imported", number=int(row["sku"]))
-                if not is_set("hurry"):
-                    time.sleep(0.1)
+                # On SQLite, commits with no gap between them would lock the pages out.
+                time.sleep(0.01 if is_set("hurry") else 0.3)
 
 
 class WatchedReport(ContinuableJob, BatchJob):
