@@ -63,7 +63,7 @@ def interleaved_postings():
 
 def unexpected_errors():
     for error in BatchJobError.objects.exclude(exception_class__in=EXPECTED_ERRORS):
-        yield f"Job {error.job_id} raised an error that no fault explains:\n{error.traceback}"
+        yield f"Job {error.job_id} raised an error that no fault explains: {error}"
 
 
 def _executions(job):

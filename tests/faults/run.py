@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, InternalError, OperationalError, connection
 from django.utils import timezone
 
 from django_continuations.models import BatchJobEvent, Outcome
@@ -156,7 +156,7 @@ def _patiently(action):
     while True:
         try:
             return action()
-        except (OperationalError, InterfaceError):
+        except (OperationalError, InterfaceError, InternalError):
             if time.monotonic() > deadline:
                 raise
             connection.close()

@@ -24,7 +24,8 @@ TYPES = [
     bank.AtomicStepTransfers,
 ]
 ACCOUNTS = 5
-TRANSIENT = {"OperationalError", "InterfaceError"}
+# What a dropped connection or a lock that timed out may be reported as.
+TRANSIENT = {"OperationalError", "InterfaceError", "InternalError"}
 
 
 class Workload:
@@ -102,8 +103,8 @@ def _allowed_cause(job):
     """Say why a failed job needs a person, if its history bears that out."""
     latest = list(job.executions.order_by("-pk")[:3])
     if [execution.outcome for execution in latest] == ["lost"] * 3:
-        return "3 lost executions in a row"
+        return "after three lost executions in a row"
     errors = [error.exception_class for error in job.errors.order_by("-pk")[: job.max_retries + 1]]
     if len(errors) > job.max_retries == job.retry_count and set(errors) <= TRANSIENT:
-        return "retries used up on database errors"
+        return "after retries ran out on database errors"
     return None
