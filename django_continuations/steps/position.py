@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, InternalError, OperationalError
 
 from django_continuations.sources.base import Plan, Source
 
 # A lost connection, a deadlock, a lock that timed out: nothing that the job did wrong.
-TRANSIENT_ERRORS = (OperationalError, InterfaceError)
+# psycopg reports a connection that drops during BEGIN or COMMIT as an InternalError.
+TRANSIENT_ERRORS = (OperationalError, InterfaceError, InternalError)
 
 
 class Reason(StrEnum):

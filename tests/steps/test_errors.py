@@ -5,7 +5,7 @@ import sys
 from datetime import timedelta
 
 import pytest
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, InternalError, OperationalError
 from django.utils import timezone
 
 from django_continuations import CheckpointError
@@ -130,7 +130,7 @@ def test_a_retry_keeps_the_position_with_automatic_resumes_off(counting):
     assert (run_once(job).status, job.cursor) == ("enqueued", 3)
 
 
-@pytest.mark.parametrize("error", [OperationalError, InterfaceError])
+@pytest.mark.parametrize("error", [OperationalError, InterfaceError, InternalError])
 def test_a_dropped_connection_is_retried_unasked(counting, error):
     assert run_out(counting(Flaky(0, times=2, error=error))).status == "succeeded"
 
