@@ -13,6 +13,7 @@ from django_continuations.exceptions import Interrupt
 from django_continuations.models import BatchJob, Kind, Status, database
 from django_continuations.models.progress import Progress
 from django_continuations.running.host import Host
+from django_continuations.running.pacing import TICK_SECONDS, LockTurns, SavePace
 from django_continuations.sources.base import Plan, Source
 from django_continuations.steps import codec, guard
 from django_continuations.steps.position import Position, Reason, Report, Skip
@@ -20,10 +21,7 @@ from django_continuations.transitions import rows, shares
 from django_continuations.transitions.ownership import Claim
 from django_continuations.transitions.text import storable
 
-TICK_SECONDS = 0.05
-# A save also learns of a pause, so even a slow database gets one this often.
-SLOWEST_PACE_SECONDS = 0.25
-WORK_PER_SAVE = 50
+__all__ = ["TICK_SECONDS", "Journal", "saved_position"]
 
 
 def saved_position(job: BatchJob) -> Position:
@@ -50,7 +48,8 @@ class Journal:
         self.saved_at = self.beat_at = monotonic()
         self.requested: str = self.job.requested_status
         self.is_replaced = False
-        self._pace = TICK_SECONDS
+        self._pace = SavePace()
+        self._turns = LockTurns() if self.connection.vendor == "sqlite" else None
         # What the row is known to hold, so that a save can leave out what has not changed.
         self._stored: dict[str, Any] = {}
         self._stored_state: dict[str, Any] | None = self.job.state
@@ -62,6 +61,9 @@ class Journal:
     @contextmanager
     def transaction(self, committed: Callable[[], None]) -> Iterator[None]:
         never_commits = guard.in_test_case(self.connection)
+        turns = None if never_commits else self._turns
+        if turns:
+            turns.take()
         try:
             with database.transaction(self.connection):
                 if not never_commits:
@@ -70,6 +72,9 @@ class Journal:
         except BaseException:
             self.forget()
             raise
+        finally:
+            if turns:
+                turns.release()
         if never_commits:
             committed()
 
@@ -92,9 +97,7 @@ class Journal:
             index = position.steps_done - (position.step is None)
             self._record(Kind.ITEM_SKIPPED, skip.step, index, cursor=skip.key, message=message)
         self.saved_at = self.beat_at = monotonic()
-        self._pace = min(
-            max((self.saved_at - began) * WORK_PER_SAVE, TICK_SECONDS), SLOWEST_PACE_SECONDS
-        )
+        self._pace.note(self.saved_at - began)
 
     def start_step(self, position: Position, *, resumed: bool) -> None:
         assert position.step is not None
@@ -109,7 +112,7 @@ class Journal:
 
     def save_is_due(self) -> bool:
         # This is asked at the first checkpoint after each tick, so half a tick is slack.
-        return monotonic() - self.saved_at >= self._pace - TICK_SECONDS / 2
+        return monotonic() - self.saved_at >= self._pace.seconds - TICK_SECONDS / 2
 
     def save_soon(self) -> None:
         self.saved_at = float("-inf")
