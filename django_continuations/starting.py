@@ -79,6 +79,10 @@ class Starter(Generic[Job]):
         # A digest, because MariaDB compares text without regard to case or trailing spaces.
         key = sha256(once_per.encode(errors="surrogatepass")).hexdigest()
         same = BatchJob.objects.filter(type=self.job_type.job_type, once_key=key)
+        connection = database.connection()
+        if connection.vendor == "sqlite" and connection.in_atomic_block:
+            # This changes nothing, but a transaction that reads first can't wait for the lock.
+            same.update(once_key=key)
         job: Job | None = same.first()
         if job is None:
             try:

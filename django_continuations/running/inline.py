@@ -14,7 +14,7 @@ from django_continuations.models import BatchJob, BatchJobExecution, Status, Wai
 from django_continuations.queues import messages
 from django_continuations.running import recovery
 from django_continuations.running.host import Host, handling
-from django_continuations.running.journal import TICK_SECONDS
+from django_continuations.running.pacing import TICK_SECONDS
 from django_continuations.running.runner import Runner, new_token
 from django_continuations.steps import guard
 from django_continuations.transitions import ownership, shares
@@ -73,7 +73,10 @@ def _claim_in_turn(host: Host, claim: Callable[[], Claim]) -> Claim:
     while not host.stopping:
         try:
             return claim()
-        except ownership.NoSlotError:
+        except ownership.NoSlotError as full:
+            # The holder may be dead, and there may be no worker to notice.
+            holders = BatchJob.objects.filter(type=full.args[0], status=Status.RUNNING)
+            recovery.recover_dead(list(holders.values_list("id", flat=True)))
             time.sleep(SLOT_POLL_SECONDS)
     raise KeyboardInterrupt
 

@@ -10,7 +10,9 @@ from django.db import connections, transaction
 from django_continuations import CheckpointError, InvalidTransitionError
 from django_continuations.models import BatchJob
 from django_continuations.queues import messages
+from django_continuations.running import runner
 from django_continuations.testing import crash_during_step
+from django_continuations.transitions import ownership
 from tests.steps.jobs import Flaky, outcomes, reasons, trace, traces
 
 
@@ -200,3 +202,15 @@ def test_a_synchronous_queue_runs_its_jobs_after_the_commit(counting, settings):
 
     paused.resume()
     assert paused.status == "succeeded"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_it_takes_over_the_slot_of_a_dead_job_with_no_worker_to_help(counting):
+    job_type = counting(concurrency=1)
+    dead = job_type.enqueue()
+    with runner.new_token() as token:
+        ownership.claim_inline(dead.pk, token, None)
+    BatchJob.objects.update(heartbeat_at=0)
+
+    assert job_type.run_now().succeeded
+    assert outcomes(dead) == ["lost"]
