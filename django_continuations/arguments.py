@@ -14,6 +14,7 @@ from django.core.files.base import File
 from django_continuations.exceptions import InvalidValueError
 from django_continuations.files import StoredFile
 from django_continuations.steps.codec import Codec, Tag
+from django_continuations.steps.definition import signature_of
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ _keeping_codec = _codec(lambda file: StoredFile.keep(file).storage_name)
 @cache
 def signature(perform: Callable[..., Any]) -> inspect.Signature:
     """Return the signature of a class's ``perform``, less ``self``."""
-    whole = inspect.signature(perform)
+    whole = signature_of(perform)
     parameters = list(whole.parameters.values())
     # A decorator's wrapper may take self among its *args.
     if parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:

@@ -1,6 +1,7 @@
 """What ``self.step(...)`` was given, checked before anything runs."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -78,9 +79,18 @@ def refuse_lazy(body: object, what: str) -> None:
     )
 
 
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
+    """Return a signature, even if its annotations name what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def _takes_step(name: str, body: Callable[..., object]) -> bool:
     try:
-        parameters = inspect.signature(body).parameters
+        parameters = signature_of(body).parameters
     except ValueError:  # Some built-in functions have no signature.
         return False
     required = [
