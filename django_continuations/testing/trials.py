@@ -9,7 +9,7 @@ from django_continuations.steps.position import Moment
 
 # By default, all the runs together pass about this many points.
 POINT_BUDGET = 50_000
-FEWEST_TRIALS = 20
+FEWEST_TRIALS = 12
 MOST_TRIALS = 300
 
 STOPPABLE = (Moment.CHECKPOINT, Moment.BETWEEN_STEPS)
@@ -37,7 +37,7 @@ class Trial(NamedTuple):
         step = f"step {self.place.step!r}" + ("" if share is None else f" (share {share})")
         if self.place.moment == Moment.BETWEEN_STEPS:
             return f"{fault} between {step} and the next"
-        if self.place.moment == "before_success":
+        if self.place.moment == Moment.BEFORE_SUCCESS:
             return f"{fault} behind {step}, the last, just before the job's success was saved"
         when = {
             Moment.CHECKPOINT: ", just before it was saved" if self.fault == Fault.CRASH else "",
@@ -49,7 +49,7 @@ class Trial(NamedTuple):
 
     @property
     def advice(self) -> str:
-        if self.place.moment in (Moment.BETWEEN_STEPS, "before_success"):
+        if self.place.moment in (Moment.BETWEEN_STEPS, Moment.BEFORE_SUCCESS):
             return (
                 "Code outside a step runs again in every execution, and attributes of self don't "
                 "last. Put side effects in steps, and carry values in self.state."

@@ -164,6 +164,8 @@ def test_erasing_removes_one_customer_everywhere_and_keeps_the_books(shop):
 @examples(PAGE, "A nightly")
 def test_the_nightly_job_closes_each_tenant_once_and_reports_the_bad_one(shop, settings):
     settings.ADMINS = ["ops@example.com" if django.VERSION >= (6,) else ("Ops", "ops@example.com")]
+    if django.VERSION >= (6, 1):
+        settings.MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
     tenants = [Tenant.objects.create(is_balanced=index != 1) for index in range(3)]
 
     def observe():

@@ -1,5 +1,6 @@
 """Each job here is right, so `assert_resumable` must pass it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -150,6 +151,18 @@ def test_a_second_database_which_is_rolled_back_too(rows, define):
 
     assert assert_resumable(define(lambda self: self.step(copy)), observe=copies.count) == 4
     assert (found, copies.count()) == ({0}, 0)
+
+
+def test_a_thread_pool_that_finishes_each_batch(db, define):
+    sent = set()
+
+    def work(step):
+        with ThreadPoolExecutor(2) as pool:
+            for batch in step.batches(range(4), size=2):
+                list(pool.map(sent.add, batch))
+
+    job_type = define(lambda self: self.step(work))
+    assert assert_resumable(job_type, observe=lambda: sent, reset=sent.clear) == {0, 1, 2, 3}
 
 
 def test_a_durable_block(rows, define):

@@ -1,5 +1,6 @@
 """Each job here has one fault, which `assert_resumable` must find and name."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
@@ -54,6 +55,14 @@ def test_a_side_effect_outside_a_step(rows, failure):
     message = failure(perform, observe=lambda: sent, reset=sent.clear)
     assert "between step 'first' and the next" in message
     assert "Extra (1): 'started'" in message
+
+
+def test_a_side_effect_behind_the_last_step(rows, failure):
+    def perform(self):
+        self.step(lambda: None, name="last")
+        hit(rows[0])
+
+    assert "After a crash behind step 'last'" in failure(perform)
 
 
 def test_a_counter_with_no_atomic_block(rows, failure):
@@ -116,6 +125,17 @@ def test_reading_ahead_of_an_iterator(rows, failure, work, fault):
     message = failure(only(work))
     assert f"After {fault}" in message
     assert "+[0, 1, 1, 1]" in message
+
+
+def test_reading_ahead_into_a_thread_pool(db, failure):
+    sent = set()
+
+    def work(step):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(sent.add, step.iterate(range(4))))
+
+    message = failure(only(work), observe=lambda: sent, reset=sent.clear)
+    assert "In step 'work', a pool's map() moves the cursor to 0" in message
 
 
 def test_a_value_kept_on_self(rows, failure):

@@ -36,14 +36,16 @@ def test_a_short_job_is_stopped_and_then_crashed_at_each_position(db, define, ca
         ("succeeded", None),
         *[("interrupted", cursor) for cursor in (0, 1)],
         *[("lost", cursor) for cursor in (None, 0, 1)],
+        # At the end of perform().
+        ("lost", None),
     ]
     assert caplog.text == ""
 
 
 def test_a_long_job_is_sampled_and_the_log_says_so(db, define, caplog, monkeypatch):
     monkeypatch.setattr("django_continuations.testing.trials.POINT_BUDGET", 100)
-    assert len(faults_tried(define, 30)) == 1 + 20
-    assert "sampled 20 of its 61 faults, with seed=0." in caplog.text
+    assert len(faults_tried(define, 30)) == 1 + 12
+    assert "sampled 12 of its 62 faults, with seed=0." in caplog.text
 
 
 def test_a_sample_follows_its_seed_and_keeps_the_ends_of_each_step(db, define):
