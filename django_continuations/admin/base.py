@@ -1,11 +1,12 @@
 """What the admin's views have in common."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
 from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpRequest
+from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
@@ -24,18 +25,20 @@ class BaseJobAdmin(ModelAdmin):
         css = {"all": ["django_continuations/admin.css"]}
         js = ["django_continuations/live.js"]
 
-    def route(self, pattern: str, view: Any, name: str, **kwargs: Any) -> URLPattern:
+    def route(
+        self, pattern: str, view: Callable[..., HttpResponse], name: str, **kwargs: Any
+    ) -> URLPattern:
         return path(pattern, self.admin_site.admin_view(view), kwargs, self._url_name(name))
 
     def url(self, request: HttpRequest, name: str, *args: object) -> str:
         """Return an address on this site that remembers how the list was filtered."""
         url = reverse(f"admin:{self._url_name(name)}", args=args, current_app=self.admin_site.name)
-        context = {"opts": self.opts, "preserved_filters": self.get_preserved_filters(request)}
-        return add_preserved_filters(context, url)
+        filters = self.get_preserved_filters(request)
+        return add_preserved_filters({"opts": self.opts, "preserved_filters": filters}, url)
 
     def find_job(self, request: HttpRequest, object_id: str) -> BatchJob:
         """Return a job that this user may see."""
-        job = self.get_queryset(request).filter(pk=reading.as_id(object_id)).first()
+        job = self.get_queryset(request).filter(pk=reading.as_id(object_id) or 0).first()
         if not self.has_view_or_change_permission(request, job):
             raise PermissionDenied
         if job is None:

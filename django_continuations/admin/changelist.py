@@ -75,15 +75,17 @@ def search(jobs: QuerySet[Any], text: str) -> QuerySet[Any]:
     if len(words) == 1 and (job_id := reading.as_id(words[0].removeprefix("#"))):
         return jobs.filter(pk=job_id)
     latest = BatchJob.objects.order_by("-id").values_list("id", flat=True).first() or 0
+    floor = latest - SEARCH_DEPTH
+    recent_errors = BatchJobError.objects.filter(job=OuterRef("pk"), job_id__gt=floor)
     for word in words:
         types = [
             name
             for name in registry.startable()
             if word.casefold() in f"{name} {wording.type_name(name)}".casefold()
         ]
-        errors = BatchJobError.objects.filter(job=OuterRef("pk"), exception_class__icontains=word)
+        errors = recent_errors.filter(exception_class__icontains=word)
         in_text = Q(type__icontains=word) | Q(started_by__icontains=word) | Exists(errors)
-        jobs = jobs.filter(Q(type__in=types) | Q(in_text, pk__gt=latest - SEARCH_DEPTH))
+        jobs = jobs.filter(Q(type__in=types) | Q(in_text, pk__gt=floor))
     return jobs
 
 

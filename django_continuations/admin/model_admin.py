@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from django.forms import CheckboxInput
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
+from django.utils.safestring import SafeString
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -66,7 +67,7 @@ class BatchJobAdmin(StartingAdmin, SteeringAdmin):
             return False
         return super().lookup_allowed(lookup, value, request)
 
-    def action_checkbox(self, obj: BatchJob) -> str:
+    def action_checkbox(self, obj: BatchJob) -> SafeString:
         # The stock label is str(obj), in which a job type may put anything.
         attrs = {"class": "action-select", "aria-label": gettext("Select %s") % wording.title(obj)}
         return CheckboxInput(attrs, lambda _: False).render(helpers.ACTION_CHECKBOX_NAME, obj.pk)

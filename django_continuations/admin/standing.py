@@ -19,6 +19,7 @@ from django_continuations.exceptions import ShareFailedError
 from django_continuations.models import BatchJob, BatchJobError, Status, WaitingFor
 from django_continuations.models.progress import Progress
 from django_continuations.queues import messages
+from django_continuations.queues.presence import Inquiry
 from django_continuations.running import liveness
 from django_continuations.transitions import steering
 
@@ -87,7 +88,8 @@ class Standing:
         if job.status != Status.ENQUEUED:
             is_stopping = any(share.job.requested_status for share in self.shares)
             return _("Its shares will stop at their next checkpoint.") if is_stopping else ""
-        return wording.wait(job.waiting_for, job.run_after and job.run_after - timezone.now())
+        left = job.run_after - timezone.now() if job.run_after else None
+        return wording.wait(job.waiting_for, left)
 
     @cached_property
     def warning(self) -> str:
@@ -152,10 +154,11 @@ def of(jobs: Sequence[BatchJob]) -> list[Standing]:
 
 def dead_tokens(job_ids: list[int]) -> set[str]:
     """Look twice, since an execution that ends while it is judged also lets go of its job."""
+    inquiry = Inquiry()
     suspects = {
         pulse.token
         for pulse in liveness.pulses(job_ids)
-        if liveness.judge(pulse) is not liveness.Verdict.ALIVE
+        if liveness.judge(pulse, inquiry) is not liveness.Verdict.ALIVE
     }
     return suspects & {pulse.token for pulse in liveness.pulses(job_ids)}
 
@@ -164,10 +167,8 @@ def _last_errors(job_ids: list[int]) -> dict[int, BatchJobError]:
     errors = reading.newest(BatchJobError.objects.all(), "job_id", OuterRef("pk"))
     jobs = BatchJob.objects.filter(pk__in=job_ids)
     last = jobs.annotate(last=Subquery(errors.values("id")[:1])).values_list("last", flat=True)
-    found = (
-        BatchJobError.objects.filter(pk__in=[pk or 0 for pk in last]).defer("traceback").order_by()
-    )
-    return {error.job_id: error for error in found}
+    found = BatchJobError.objects.filter(pk__in=[pk or 0 for pk in last]).order_by()
+    return {error.job_id: error for error in found.defer("traceback")}
 
 
 def _queue_trouble(name: str) -> str:

@@ -22,7 +22,7 @@ from django_continuations.models import BatchJob
 
 class RestartForm(forms.Form):
     from_step = forms.TypedChoiceField(
-        label=gettext_lazy("Restart from"), coerce=int, required=False, empty_value=0
+        label=gettext_lazy("Restart from"), coerce=int, required=False
     )
 
     def __init__(self, job: BatchJob, data: Any) -> None:

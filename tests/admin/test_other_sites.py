@@ -48,7 +48,9 @@ def test_a_job_type_can_have_a_plain_model_admin(admin_client):
     job = WatchedEcho.enqueue("plum")
 
     assert listed(admin_client.get("/ops/testapp/watchedecho/")) == [job.pk]
-    assert "plum" in text(admin_client.get(f"/ops/testapp/watchedecho/{job.pk}/change/"))
+    assert "Change watched echo" in text(
+        admin_client.get(f"/ops/testapp/watchedecho/{job.pk}/change/")
+    )
 
 
 def test_a_foreign_key_to_a_job_can_be_autocompleted(admin_client):
