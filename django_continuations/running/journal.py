@@ -206,6 +206,8 @@ class Journal:
 
 
 def _encoded(value: Any) -> str | None:
+    if type(value) is int and value.bit_length() <= 64:
+        return str(value)
     return None if value is None else codec.values.dumps(value)
 
 

@@ -65,6 +65,7 @@ _TAGS = (
     ),
 )
 _NATIVE = frozenset({type(None), bool, int, str})
+_TEXT = frozenset({str})
 SCALARS = _NATIVE | {tag.kind for tag in _TAGS}
 
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
@@ -110,7 +111,7 @@ class Codec:
             items = value if native else [self._tagged(item) for item in value]
             return items if kind is list else {"$tuple": items}
         if kind is dict:
-            if all(type(key) is str and not key.startswith("$") for key in value):
+            if _TEXT.issuperset(map(type, value)) and not _has_tag_like_key(value):
                 return {
                     key: item if type(item) in _NATIVE else self._tagged(item)
                     for key, item in value.items()
@@ -163,6 +164,11 @@ def check(value: Any) -> None:
         small = kind in SCALARS
     if not small:
         values.dumps(value)
+
+
+def _has_tag_like_key(value: dict[str, Any]) -> bool:
+    # Joining rules out nearly every dict at once.
+    return "$" in "".join(value) and any(key.startswith("$") for key in value)
 
 
 def _too_deep() -> InvalidValueError:
