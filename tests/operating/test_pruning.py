@@ -134,7 +134,9 @@ def test_a_job_that_is_restarted_just_before_its_batch_stays(monkeypatch):
     assert statuses() == ["enqueued"]
 
 
-def test_old_files_of_a_rolled_back_enqueue_are_swept_only_on_request(command, stored_files, settings):
+def test_old_files_of_a_rolled_back_enqueue_are_swept_only_on_request(
+    command, stored_files, settings
+):
     def leave_behind(name):
         with transaction.atomic():
             OperatedUpload.enqueue(ContentFile(b"x", name))
