@@ -15,6 +15,7 @@ from django_continuations.exceptions import InvalidValueError
 from django_continuations.files import StoredFile
 from django_continuations.steps.codec import Codec, Tag
 from django_continuations.steps.definition import signature_of
+from django_continuations.steps.state import State
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ def bind(
     named = {}
     for name, parameter in bound.signature.parameters.items():
         if name in bound.arguments:
-            named[name] = bound.arguments[name]
+            given = bound.arguments[name]
+            named[name] = dict(given) if isinstance(given, State) else given
         elif parameter.default is not parameter.empty:
             with suppress(InvalidValueError):
                 _dry_codec.dumps(parameter.default)

@@ -133,7 +133,7 @@ class ContinuableJob(Base):
             and not (name == "state" and value is self.state)
         ):
             raise InvalidStepError(
-                f"self.{name} is a field of the job's own row, which is the runner's while the "
+                f"self.{name} belongs to the job's own row, which is the runner's while the "
                 "job runs. Use another name, or a key of self.state inside a step."
             )
         super().__setattr__(name, value)
@@ -141,8 +141,10 @@ class ContinuableJob(Base):
 
 @cache
 def _field_names(job_type: type[ContinuableJob]) -> frozenset[str]:
+    """Return the names of the row's columns, and of its history."""
     fields = job_type._meta.concrete_fields
-    return frozenset(name for field in fields for name in (field.name, field.attname))
+    columns = (name for field in fields for name in (field.name, field.attname))
+    return frozenset({*columns, "errors", "events", "executions", "progress"})
 
 
 def _register(sender: type, **kwargs: Any) -> None:

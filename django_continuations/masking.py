@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, quote_plus
@@ -20,7 +21,7 @@ MASK = "********"
 SHORTEST_SECRET = 4
 
 # Values that can't be masked in part.
-_WHOLE_KINDS = (bytes, int, float, Decimal, UUID)
+_WHOLE_KINDS = (bytes, int, float, Decimal, UUID, date, datetime, time)
 
 
 def is_sensitive(job: "BatchJob | type[BatchJob]", name: object) -> bool:
@@ -62,6 +63,11 @@ def scrubbed(job: "BatchJob", text: str) -> str:
     return _scrub(text, _secrets(job))
 
 
+def note_secrets(job: "BatchJob") -> None:
+    """Have the instance go on masking values that its code removes from the arguments."""
+    _secrets(job)
+
+
 def _scrub(text: str, secrets: Collection[str]) -> str:
     for secret in secrets:
         text = text.replace(secret, MASK)
@@ -92,6 +98,8 @@ def _spellings(value: object) -> set[str]:
     found = {text, repr(text)[1:-1], json.dumps(text)[1:-1], *map(str.strip, text.splitlines())}
     data = value if isinstance(value, bytes) else text.encode(errors="replace")
     found |= {repr(data)[2:-1], quote(data), quote(data, safe=""), quote_plus(data)}
+    if isinstance(value, date | time):
+        found |= {value.isoformat(), repr(value)}
     return {spelling for spelling in found if len(spelling) >= SHORTEST_SECRET}
 
 

@@ -14,11 +14,11 @@ import redis
 import rq
 from django.conf import settings
 from rq import worker_registration
-from rq.exceptions import DeserializationError, StopRequested
+from rq.exceptions import StopRequested
 from rq.job import Job
 
-# delivery is imported here so that each horse doesn't have to.
-from django_continuations.queues import delivery, messages, presence, sweep  # noqa: F401
+from django_continuations.models import database
+from django_continuations.queues import delivery, messages, presence, sweep
 from django_continuations.running import recovery, sessions
 
 if TYPE_CHECKING:
@@ -66,15 +66,19 @@ class ContinuationsWorkerMixin(Base):
         return execution
 
     def execute_job(self, job: Job, queue: rq.Queue) -> None:
-        with suppress(DeserializationError):
-            self._job_id = job.args[0] if job.func_name == messages.FUNCTION else None
+        self._job_id = messages.job_id(job.id)
         if self._job_id is None:
             super().execute_job(job, queue)
             return
+        delivery.sweeping_workers.add(self.name)
         interval = self.job_monitoring_interval
         self.job_monitoring_interval = min(interval, presence.VOUCH_EVERY_SECONDS)
         try:
-            super().execute_job(job, queue)
+            if database.is_in_memory():
+                # A horse would work on a copy of the database, and the job would never end.
+                rq.SimpleWorker.execute_job(self, job, queue)  # type: ignore[arg-type]
+            else:
+                super().execute_job(job, queue)
         except _REDIS_IS_AWAY:
             # The outcome is in SQL, so RQ's own record of it is not worth a dead worker.
             self.executions.clear()

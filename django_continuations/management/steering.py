@@ -5,7 +5,6 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from django_continuations import spelling
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.management import reading, showing, starting
 from django_continuations.management.reading import Exit, actor, stop
@@ -31,14 +30,7 @@ def cancel(out: Terminal, *, ids: list[int], force: bool, **options: Any) -> Non
 
 
 def restart(out: Terminal, *, ids: list[int], from_step: str | None, **options: Any) -> None:
-    def restart_one(job: BatchJob) -> None:
-        reached = [*job.completed_steps, *filter(None, [job.current_step])]
-        if from_step is not None and from_step not in reached:
-            hint = spelling.suggestion(from_step, reached)
-            raise stop(f"{job} has reached no step {from_step!r}. {hint}")
-        job.restart(from_step, by=actor())
-
-    _each(out, ids, restart_one)
+    _each(out, ids, lambda job: job.restart(from_step, by=actor()))
 
 
 def _each(out: Terminal, ids: list[int], act: Callable[[BatchJob], None]) -> None:

@@ -4,7 +4,6 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
-from django_rq.connection_utils import filter_connection_params
 from redis import RedisError
 
 from django_continuations import pruning
@@ -12,7 +11,7 @@ from django_continuations.management import reading, showing
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob, Status
 from django_continuations.queues import messages
-from django_continuations.queues.sweep import Sweeper
+from django_continuations.queues.sweep import Sweeper, neighbours
 from django_continuations.running import recovery
 
 
@@ -25,8 +24,8 @@ def recover(out: Terminal, **options: Any) -> None:
 
     # One sweep covers all the queues of a server.
     by_server = {
-        repr(sorted(filter_connection_params(config).items())): name
-        for name, config in reversed(getattr(settings, "RQ_QUEUES", {}).items())
+        tuple(neighbours(name)): name
+        for name in reversed(getattr(settings, "RQ_QUEUES", {}))
         if not messages.is_synchronous(name)
     }
     for name in by_server.values():

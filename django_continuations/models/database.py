@@ -27,6 +27,11 @@ def connection() -> BaseDatabaseWrapper:
     return connections[alias()]
 
 
+def is_in_memory() -> bool:
+    database: Any = connection()
+    return bool(database.vendor == "sqlite" and database.is_in_memory_db())
+
+
 @contextmanager
 def transaction(database: Any = None) -> Iterator[None]:
     """Like ``atomic()``, for a block that is going to write."""

@@ -10,6 +10,7 @@ from types import FrameType
 from redis import RedisError
 from rq import Worker, get_current_job
 
+from django_continuations.models import BatchJob
 from django_continuations.queues import messages
 from django_continuations.queues.presence import Presence
 from django_continuations.running import lockfile, runner, sessions
@@ -20,6 +21,9 @@ logger = logging.getLogger("django_continuations")
 
 POLL_SECONDS = 0.05
 
+# The names of this process's workers that have the mixin.
+sweeping_workers: set[str] = set()
+
 
 def deliver(job_id: int) -> None:
     message = get_current_job()
@@ -29,6 +33,8 @@ def deliver(job_id: int) -> None:
     with _stopping_on_signals(host):
         try:
             _execute(job_id, host, message.origin)
+            if host.worker_name not in sweeping_workers:
+                _warn_if_waiting(job_id)
         except TRANSIENT_ERRORS as error:
             logger.warning("Job %s is left for a sweep, as the database failed: %s", job_id, error)
     if host.disposable:
@@ -47,6 +53,16 @@ def _execute(job_id: int, host: Host, queue_name: str) -> None:
             sessions.marked(token, reused=not host.disposable),
         ):
             runner.execute(job_id, host, token)
+
+
+def _warn_if_waiting(job_id: int) -> None:
+    # No system check can see a class that was given as --worker-class.
+    if BatchJob.objects.filter(pk=job_id, wake_at__isnull=False).exists():
+        logger.warning(
+            "Job %s is now waiting, and this worker's class can't end a wait. Run a worker with "
+            "django_continuations.workers.Worker or SimpleWorker, or with their mixin.",
+            job_id,
+        )
 
 
 class _WorkerWatch:

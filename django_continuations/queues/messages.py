@@ -1,6 +1,7 @@
 """Wake-up messages. Each holds only a job's id, and may be lost or doubled without harm."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -40,6 +41,12 @@ class Message(NamedTuple):
     @property
     def rq_id(self) -> str:
         return f"continuation-{self.job_id}-{self.key}"
+
+
+def job_id(rq_id: str) -> int | None:
+    """Return the job that an RQ job is the message of, without unpickling a plain one."""
+    found = re.fullmatch(r"continuation-([0-9]+)-\w*", rq_id)
+    return int(found[1]) if found else None
 
 
 def send(messages: Iterable[Message], *, at_front: bool) -> None:

@@ -1,6 +1,7 @@
 """What Redis can tell about whether an execution's process exists."""
 
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 from redis import RedisError
@@ -9,6 +10,7 @@ from django_continuations.queues import messages
 
 VOUCH_EVERY_SECONDS = 5
 VOUCH_SECONDS = 20
+RENEW_SECONDS = 0.5
 
 
 class Presence:
@@ -19,6 +21,7 @@ class Presence:
         self._token = token
         self._subscription: Any = None
         self._run = ""
+        self._vouched_at = monotonic()
 
     def renew(self) -> str:
         """Subscribe if need be. Return the run of Redis that it counts on, or "" for none."""
@@ -31,6 +34,9 @@ class Presence:
                 self._run = run
             # Reading is what notices a connection that was dropped.
             self._subscription.get_message()
+            if monotonic() - self._vouched_at > RENEW_SECONDS:
+                vouch(self._queue_name, self._token)
+                self._vouched_at = monotonic()
         except RedisError:
             self.close()
         return self._run
@@ -56,8 +62,8 @@ class Inquiry:
 
         return bool(run) and self._ask(queue_name, question)
 
-    def is_vouched_for(self, queue_name: str, job_id: int) -> bool:
-        return self._ask(queue_name, lambda redis: redis.exists(_voucher(job_id)))
+    def is_vouched_for(self, queue_name: str, job_id: int, token: str) -> bool:
+        return self._ask(queue_name, lambda redis: redis.exists(_voucher(job_id), _voucher(token)))
 
     def _ask(self, queue_name: str, question: Callable[[Any], object]) -> bool:
         try:
@@ -67,9 +73,13 @@ class Inquiry:
             return False
 
 
-def vouch(queue_name: str, job_id: int) -> None:
-    """Say, as a horse's parent, that it is running, even if it holds the GIL and can't beat."""
-    _redis(queue_name).set(_voucher(job_id), 1, ex=VOUCH_SECONDS)
+def vouch(queue_name: str, subject: int | str) -> None:
+    """Say that an execution is running, for times when it can't beat.
+
+    A horse's parent does so by the job's id, since the horse may hold the GIL. The execution does
+    so by its token, since its own transaction may hold the job's row.
+    """
+    _redis(queue_name).set(_voucher(subject), 1, ex=VOUCH_SECONDS)
 
 
 def _redis(queue_name: str) -> Any:
@@ -84,5 +94,5 @@ def _channel(token: str) -> str:
     return f"continuations:presence:{token}"
 
 
-def _voucher(job_id: int) -> str:
-    return f"continuations:vouched:{job_id}"
+def _voucher(subject: int | str) -> str:
+    return f"continuations:vouched:{subject}"

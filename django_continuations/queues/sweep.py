@@ -31,7 +31,7 @@ MEMORY_SECONDS = 3600
 
 class _Row(NamedTuple):
     id: int
-    execution_token: str
+    token: str
     queue_name: str
     presence_run: str
     runs_inline: bool
@@ -41,15 +41,17 @@ class _Row(NamedTuple):
     heartbeat_at: float | None
 
 
+def neighbours(queue_name: str) -> list[str]:
+    """Return the queues on the same Redis server as this one, itself included."""
+    servers = {name: filter_connection_params(each) for name, each in settings.RQ_QUEUES.items()}
+    return sorted(name for name, server in servers.items() if server == servers[queue_name])
+
+
 class Sweeper:
     """Sweeps the queues that share a Redis server with ``queue_name``."""
 
     def __init__(self, queue_name: str) -> None:
-        queues = settings.RQ_QUEUES
-        server = filter_connection_params(queues[queue_name])
-        self._names = sorted(
-            name for name, config in queues.items() if filter_connection_params(config) == server
-        )
+        self._names = neighbours(queue_name)
         self._redis: Any = messages.queue(queue_name).connection
         # Projects may share a Redis, and each needs its own turns.
         where = database.connection().settings_dict
@@ -87,7 +89,9 @@ class Sweeper:
             self._resend_if_lost(Message(row.queue_name, row.id, row.message_key), patient)
 
     def _recover_if_dead(self, row: _Row, patient: bool) -> None:
-        pulse = Pulse._make(row[: len(Pulse._fields)])
+        pulse = Pulse(
+            row.id, row.token, row.queue_name, row.presence_run, row.runs_inline, row.age or 0.0
+        )
         verdict = liveness.judge(pulse)
         # After the database has been away, every lease looks expired until its next beat.
         if verdict is Verdict.DEAD or (

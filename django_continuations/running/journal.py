@@ -1,12 +1,13 @@
 """An execution's writes while it runs. Each is fenced: it needs the job's token to match."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from threading import RLock
 from time import monotonic
 from typing import Any
 
-from django.db.models import Sum
+from django.db.models import ForeignObjectRel, Sum
 
 from django_continuations import masking, options
 from django_continuations.exceptions import Interrupt
@@ -20,8 +21,6 @@ from django_continuations.steps.position import Position, Reason, Report, Skip
 from django_continuations.transitions import rows, shares
 from django_continuations.transitions.ownership import Claim
 from django_continuations.transitions.text import storable
-
-__all__ = ["TICK_SECONDS", "Journal", "saved_position"]
 
 
 def saved_position(job: BatchJob) -> Position:
@@ -49,7 +48,14 @@ class Journal:
         self.requested: str = self.job.requested_status
         self.is_replaced = False
         self._pace = SavePace()
-        self._turns = LockTurns() if self.connection.vendor == "sqlite" else None
+        # Held by whichever of the job's thread and the heartbeat's may lock the row.
+        self.row_lock = RLock()
+        self._locks_first = _must_lock_first(self.connection)
+        self._turn: AbstractContextManager[object] = nullcontext()
+        if self._locks_first:
+            self._turn = self.row_lock
+        elif self.connection.vendor == "sqlite" and not guard.in_test_case(self.connection):
+            self._turn = LockTurns()
         # What the row is known to hold, so that a save can leave out what has not changed.
         self._stored: dict[str, Any] = {}
         self._stored_state: dict[str, Any] | None = self.job.state
@@ -61,20 +67,16 @@ class Journal:
     @contextmanager
     def transaction(self, committed: Callable[[], None]) -> Iterator[None]:
         never_commits = guard.in_test_case(self.connection)
-        turns = None if never_commits else self._turns
-        if turns:
-            turns.take()
         try:
-            with database.transaction(self.connection):
+            with self._turn, database.transaction(self.connection):
                 if not never_commits:
                     self.connection.on_commit(committed)
+                if self._locks_first:
+                    self._update({})
                 yield
         except BaseException:
             self.forget()
             raise
-        finally:
-            if turns:
-                turns.release()
         if never_commits:
             committed()
 
@@ -104,6 +106,8 @@ class Journal:
         kind = Kind.STEP_RESUMED if resumed else Kind.STEP_STARTED
         with self.transaction(lambda: None):
             self.save(position, ())
+            if self.requested:
+                raise Interrupt(Reason(self.requested))
             self._record(kind, position.step, position.steps_done, cursor=position.cursor)
 
     def complete_step(self, name: str, position: Position, skips: Sequence[Skip]) -> None:
@@ -203,6 +207,19 @@ class Journal:
         rows.record(
             self.job, kind, execution_id=self.execution.pk, step=step, step_index=index, **fields
         )
+
+
+def _must_lock_first(connection: Any) -> bool:
+    """Tell whether a transaction that locked the job's row only at its end could fail there."""
+    if connection.vendor == "postgresql":
+        # At these levels, a heartbeat in the meantime is a serialization failure.
+        return connection.isolation_level.name in ("REPEATABLE_READ", "SERIALIZABLE")
+    # A new row that refers to the job takes a shared lock, and a pause behind it would deadlock.
+    return connection.vendor == "mysql" and any(
+        relation.related_model._meta.app_label != BatchJob._meta.app_label
+        for relation in BatchJob._meta.get_fields(include_hidden=True)
+        if isinstance(relation, ForeignObjectRel)
+    )
 
 
 def _encoded(value: Any) -> str | None:

@@ -46,6 +46,12 @@ def alive(job_ids: Iterable[int]) -> set[int]:
     return {pulse.job_id for pulse in pulses(job_ids) if judge(pulse, inquiry) is Verdict.ALIVE}
 
 
+def dead(job_ids: Iterable[int]) -> list[Pulse]:
+    """Return the pulses of those jobs that read as running, but that no live process holds."""
+    inquiry = Inquiry()
+    return [pulse for pulse in pulses(job_ids) if judge(pulse, inquiry) is not Verdict.ALIVE]
+
+
 def judge(pulse: Pulse, inquiry: Inquiry | None = None) -> Verdict:
     """Share one ``inquiry`` between many pulses, so that a Redis that hangs does so once."""
     inquiry = inquiry or Inquiry()
@@ -58,6 +64,8 @@ def judge(pulse: Pulse, inquiry: Inquiry | None = None) -> Verdict:
         return Verdict.ALIVE
     if not lock and inquiry.has_left(pulse.queue_name, pulse.token, pulse.presence_run):
         return Verdict.DEAD
-    if silence < LEASE_SECONDS or inquiry.is_vouched_for(pulse.queue_name, pulse.job_id):
+    if silence < LEASE_SECONDS or inquiry.is_vouched_for(
+        pulse.queue_name, pulse.job_id, pulse.token
+    ):
         return Verdict.ALIVE
     return Verdict.EXPIRED

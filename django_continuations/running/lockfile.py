@@ -11,8 +11,9 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from django_continuations.models import database
@@ -30,11 +31,9 @@ def is_sole_witness() -> bool:
 
 
 def path(token: str) -> Path:
-    connection: Any = database.connection()
-    if is_sole_witness() and not connection.is_in_memory_db():
-        name = str(connection.settings_dict["NAME"])
-        file = unquote(urlsplit(name).path) if name.startswith("file:") else name
-        return Path(f"{os.path.realpath(file)}-{token}.lock")
+    if is_sole_witness() and not database.is_in_memory():
+        file = _sqlite_file(str(database.connection().settings_dict["NAME"]))
+        return Path(f"{file}-{token}.lock")
     return Path(tempfile.gettempdir(), f"django-continuations-{socket.gethostname()}-{token}.lock")
 
 
@@ -93,6 +92,12 @@ def remove(token: str) -> None:
     for name in _names(token):
         with suppress(OSError):
             name.unlink()
+
+
+@cache
+def _sqlite_file(name: str) -> str:
+    """Resolve a name once, since a job may change the working directory."""
+    return os.path.realpath(unquote(urlsplit(name).path) if name.startswith("file:") else name)
 
 
 def _names(token: str) -> tuple[Path, Path]:

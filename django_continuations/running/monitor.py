@@ -16,8 +16,9 @@ from django_continuations.models import BatchJob
 from django_continuations.models.database import Clock
 from django_continuations.running import lockfile
 from django_continuations.running.host import handling, repeating
-from django_continuations.running.journal import TICK_SECONDS, Journal
+from django_continuations.running.journal import Journal
 from django_continuations.running.liveness import HEARTBEAT_SECONDS
+from django_continuations.running.pacing import TICK_SECONDS
 from django_continuations.steps import guard
 from django_continuations.steps.continuation import Continuation
 from django_continuations.steps.position import Reason
@@ -113,10 +114,14 @@ class Monitor:
         # Saves count as beats, so a job that checkpoints often needs no second connection.
         if monotonic() - journal.beat_at < HEARTBEAT_SECONDS:
             return
-        journal.beat_at = monotonic() - HEARTBEAT_SECONDS / 4
-        owned = BatchJob.objects.filter(pk=journal.job.pk, execution_token=journal.token)
+        if not journal.row_lock.acquire(blocking=False):
+            return
         try:
+            journal.beat_at = monotonic() - HEARTBEAT_SECONDS / 4
+            owned = BatchJob.objects.filter(pk=journal.job.pk, execution_token=journal.token)
             if not owned.update(heartbeat_at=Clock(), presence_run=journal.host.presence_run):
                 journal.is_replaced = True
         except Error:
             connections.close_all()
+        finally:
+            journal.row_lock.release()

@@ -12,6 +12,7 @@ from django_continuations.transitions.ownership import Decision, Ending
 
 MAX_CRASHES = 3
 MAX_BACKOFF_SECONDS = 3600
+EVICTED_WAIT_SECONDS = 1.0
 
 # Not the module's own generator, which a project may seed alike in every worker.
 _jitter = random.SystemRandom()
@@ -35,6 +36,9 @@ def decide(job: BatchJob, ending: Ending) -> Decision:
 def _interrupted(job: BatchJob, ending: Ending) -> Decision:
     counts = {"crash_count": 0, "retry_count": 0} if ending.advanced else {"crash_count": 0}
     going_on = Decision(Status.ENQUEUED, wait=ending.wait, counts=counts)
+    if ending.reason == Reason.REPLACED:
+        # It was evicted but still has the job, so a forced cancel is waiting for SQLite's lock.
+        return replace(going_on, wait=EVICTED_WAIT_SECONDS)
     if ending.reason != Reason.STOPPING:
         return going_on
     if job.runs_inline:
@@ -55,7 +59,10 @@ def _failed(job: BatchJob, ending: Ending) -> Decision:
 
     wait = options.seconds(options.of(job, "resume_wait"))
     retries = 0 if ending.advanced else job.retry_count
-    is_retried = isinstance(error, (*TRANSIENT_ERRORS, *_classes(job, "retry_on")))
+    # A signal to every process also ends the job's subprocesses, which is no fault of the job's.
+    is_retried = ending.reason == Reason.STOPPING or isinstance(
+        error, (*TRANSIENT_ERRORS, *_classes(job, "retry_on"))
+    )
     if is_retried and retries < options.of(job, "max_retries"):
         backoff = min(wait * 2 ** min(retries, 30), max(wait, MAX_BACKOFF_SECONDS))
         wait = backoff * _jitter.uniform(1, 1.25)

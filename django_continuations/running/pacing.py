@@ -34,7 +34,7 @@ class LockTurns:
         self._stretch_began = self._taken_at = monotonic()
         self._held = 0.0
 
-    def take(self) -> None:
+    def __enter__(self) -> None:
         stretch = monotonic() - self._stretch_began
         if stretch >= STRETCH_SECONDS:
             if self._held >= stretch * CROWDING_FRACTION:
@@ -42,5 +42,5 @@ class LockTurns:
             self._stretch_began, self._held = monotonic(), 0.0
         self._taken_at = monotonic()
 
-    def release(self) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self._held += monotonic() - self._taken_at

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from django_continuations.models import BatchJob, BatchJobExecution, Kind, Status
-from django_continuations.queues.presence import Inquiry
 from django_continuations.running import liveness, lockfile, outcome, sessions
 from django_continuations.transitions import ownership, rows
 
@@ -19,13 +18,7 @@ def recover_family(job: BatchJob) -> list[int]:
 
 def recover_dead(job_ids: Iterable[int]) -> list[int]:
     """Recover those of the jobs whose process is dead, and return their ids."""
-    inquiry = Inquiry()
-    return [
-        pulse.job_id
-        for pulse in liveness.pulses(job_ids)
-        if liveness.judge(pulse, inquiry) is not liveness.Verdict.ALIVE
-        and recover(pulse.job_id, pulse.token)
-    ]
+    return [pulse.job_id for pulse in liveness.dead(job_ids) if recover(pulse.job_id, pulse.token)]
 
 
 def recover_worker(job_id: int, worker_name: str) -> None:

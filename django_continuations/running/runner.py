@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, cast
 
 from django.db import Error
 
-from django_continuations import arguments
+from django_continuations import arguments, masking
 from django_continuations.exceptions import Interrupt, InvalidStepError, InvalidValueError
 from django_continuations.models import BatchJobExecution, Kind
-from django_continuations.running import lockfile, outcome, recovery
+from django_continuations.running import lockfile, outcome, recovery, savepoints
 from django_continuations.running.host import Host
 from django_continuations.running.journal import Journal, saved_position
 from django_continuations.running.monitor import Monitor
@@ -105,12 +105,17 @@ class Runner:
     def _perform(self) -> None:
         job, continuation = self.job, self.continuation
         args, kwargs = arguments.unbind(type(job).perform, job.arguments)
+        masking.note_secrets(job)
         self.host.on_stop = continuation.nudge
         job.state = continuation.state
         job._continuation = continuation
         escaped: BaseException | None = None
         try:
-            with self._monitor.performing(), job.execution_context():
+            with (
+                savepoints.around_statements(continuation.connections),
+                self._monitor.performing(),
+                job.execution_context(),
+            ):
                 try:
                     continuation.perform(lambda: job.perform(*args, **kwargs))
                 except BaseException as error:
@@ -125,10 +130,10 @@ class Runner:
             raise escaped
 
     def _is_forced_stop(self, error: BaseException) -> bool:
-        """Tell a second Ctrl-C or RQ's cold shutdown, which land anywhere, from ``sys.exit()``."""
-        return isinstance(error, KeyboardInterrupt) or (
-            isinstance(error, SystemExit) and self.host.stopping
-        )
+        """Tell Ctrl-C and RQ's cold shutdown, which land anywhere, from the job's own raise."""
+        if self.host.stopping:
+            return isinstance(error, KeyboardInterrupt | SystemExit)
+        return isinstance(error, KeyboardInterrupt) and not self.host.worker_name
 
     def _ending(self, error: BaseException) -> Ending:
         continuation, tracker = self.continuation, self.continuation.tracker
@@ -137,8 +142,14 @@ class Runner:
         if self._is_forced_stop(error) and repeatable:
             return replace(ending, reason=Reason.STOPPING)
         if not isinstance(error, Interrupt):
-            item = tracker and tracker.last_item()
-            return replace(ending, kind=Kind.FAILED, error=error, item=item, repeatable=repeatable)
+            return replace(
+                ending,
+                kind=Kind.FAILED,
+                reason=Reason.STOPPING if self.host.stopping else "",
+                error=error,
+                item=tracker and tracker.last_item(),
+                repeatable=repeatable,
+            )
         if error is not continuation.halt:
             if continuation.halt:
                 return self._ending(continuation.halt)

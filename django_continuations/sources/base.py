@@ -47,10 +47,23 @@ class Source(ABC, Generic[Item]):
     def label(self, key: Key) -> Any:
         """Name an item as a person would look it up: its primary key, index or line."""
 
+    def check_finished(self, after: Key | None) -> None:
+        """Raise ``SourceChangedError`` if a resume from ``after`` could repeat a finished item."""
+
     def batches(
-        self, plan: Plan, after: Key | None, size: int
+        self, plan: Plan, after: Key | None, size: int, first_end: Key | None = None
     ) -> Iterator[tuple[Key, int, list[Item]]]:
-        """Yield lists of up to ``size`` items, each after its last key and its length."""
+        """Yield lists of up to ``size`` items, each after its last key and its length.
+
+        With ``first_end``, the first list runs to that key, whatever its length.
+        """
         items = self.items(plan, after)
+        if first_end is not None:
+            first = []
+            for key, item in items:
+                first.append(item)
+                if key == first_end:
+                    break
+            yield first_end, len(first), first
         while batch := list(islice(items, size)):
             yield batch[-1][0], len(batch), [item for _, item in batch]

@@ -177,7 +177,8 @@ def _choose(layouts: list[Layout], records: Records, columns: Sequence[str] | No
             raise csv.Error(
                 f"line {layout.place[0]} has one field, but the records below it have {table[0]} "
                 f"when split by {layout.delimiter!r}. {_TITLE_ADVICE} If the file has one column, "
-                "pass columns=[...] with its name."
+                f"pass a delimiter that its values don't hold, such as "
+                f"delimiter={DELIMITERS.replace(layout.delimiter, '')[0]!r}."
             )
     return layouts[0]
 

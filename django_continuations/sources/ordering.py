@@ -1,7 +1,9 @@
 """The total order that a QuerySet is walked in, and the description that recognises it."""
 
 from collections.abc import Iterator
+from datetime import date, datetime
 from typing import Any
+from uuid import UUID
 
 from django.db import connections
 from django.db.models import OrderBy, QuerySet
@@ -16,6 +18,8 @@ from django_continuations.sources.keyset import Term
 
 # MariaDB and MySQL sort long values by their start alone (max_sort_length), yet compare them whole.
 _SORTED_CHARACTERS = 255
+# Values whose text is the same in every process.
+_NAMEABLE = (int, str, UUID, date)
 
 
 class Ordering:
@@ -54,14 +58,17 @@ class Ordering:
         self.is_mutable = len(self.terms) > len(self.primary)
 
     def describe(self) -> str:
-        """Name the model, its parents and the order. Other filters may hold ``now()``."""
-        parents = " and ".join(sorted(set(self._parents(self._query.where))))
+        """Name the model and the order."""
         order = ", ".join(
             f"{'-' * term.descending}{term.name}"
             + (f" (nulls {'last' if term.nulls_last else 'first'})" if term.nullable else "")
             for term in self.terms
         )
-        return f"{self._query.get_meta().label}{parents and f' with {parents}'} ordered by {order}"
+        return f"{self._query.get_meta().label} ordered by {order}"
+
+    def identity(self) -> tuple[str, ...]:
+        """Return the description, then the filter's equalities. Other parts may hold ``now()``."""
+        return self.describe(), *sorted(set(self._equalities(self._query.where)))
 
     def _explicit(self) -> Iterator[OrderBy]:
         if not self._query.order_by:
@@ -114,21 +121,16 @@ class Ordering:
                 return Left(expression, _SORTED_CHARACTERS)
         return expression
 
-    def _parents(self, node: Any) -> Iterator[str]:
+    def _equalities(self, node: Any) -> Iterator[str]:
         if isinstance(node, WhereNode):
             if not node.negated and (node.connector == AND or len(node.children) == 1):
                 for child in node.children:
-                    yield from self._parents(child)
+                    yield from self._equalities(child)
         elif isinstance(node, Exact) and node.rhs_is_direct_value():
             columns = joins.columns(node.lhs)
-            if columns and all(map(_is_reference, columns)):
+            # A datetime's text depends on its time zone.
+            if columns and isinstance(node.rhs, _NAMEABLE) and not isinstance(node.rhs, datetime):
                 yield f"{', '.join(map(self._name, columns))}={node.rhs}"
-
-
-def _is_reference(column: Col) -> bool:
-    field = column.target
-    generic = (getattr(each, "fk_field", None) for each in field.model._meta.private_fields)
-    return field.is_relation or field.name in generic
 
 
 def _plain_field(field: Any) -> Any:

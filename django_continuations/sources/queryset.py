@@ -21,6 +21,7 @@ Rows = QuerySet[Any, Any]
 FIRST_PAGE = 10
 LARGEST_PAGE = 1000
 PAGE_SECONDS = 1.0
+ANY_SIZE = 2**31 - 1
 
 
 class Stretch(NamedTuple):
@@ -49,9 +50,11 @@ class QuerySetSource(Source[Item]):
         keys = self._reader.keys.order_by()
         self._keys = keys.distinct() if self._repeats else keys
         self._page_size = page_size
+        # The keys of the rows last handed out, until the loop is through with them.
+        self._unchecked: list[Key] = []
 
     def plan(self, *, count: bool) -> Plan:
-        identity = self._ordering.describe()
+        identity = self._ordering.identity()
         last = self._first_key(self._keyset.order_by(backwards=True))
         if last is None:
             return Plan(identity, None, 0)
@@ -80,11 +83,14 @@ class QuerySetSource(Source[Item]):
         return [*plans, Plan(whole.identity, tuple(rest), size)]
 
     def verify(self, plan: Plan) -> None:
-        found = self._ordering.describe()
-        if plan.identity != found:
+        found = self._ordering.identity()
+        # A fix may add a filter, as the saved position still holds for the rows that are left.
+        if not set(plan.identity) <= set(found):
+            now, saved = map(_spelled, (found, plan.identity))
             raise SourceChangedError(
-                f"This loop now walks {found}, but its saved position is in {plan.identity}. "
-                "Put the QuerySet back as it was, or restart the job."
+                f"This loop now walks {now}, but its saved position is in {saved}. "
+                "Put the QuerySet back as it was, or restart the job. If a plain loop goes around "
+                "this one, make that a step.iterate() too."
             )
 
     def label(self, key: Key) -> Any:
@@ -106,9 +112,13 @@ class QuerySetSource(Source[Item]):
             rest = self._advance(rest, keys)
 
     def batches(
-        self, plan: Plan, after: Key | None, size: int
+        self, plan: Plan, after: Key | None, size: int, first_end: Key | None = None
     ) -> Iterator[tuple[Key, int, list[Item]]]:
         rest = self._resume(plan, after)
+        if rest and first_end is not None:
+            keys, rows = self._page(rest._replace(last=first_end), ANY_SIZE)
+            yield first_end, len(keys), rows
+            rest = self._advance(rest, [*keys, first_end])
         while rest:
             keys, rows = self._page(rest, size)
             if keys:
@@ -116,15 +126,20 @@ class QuerySetSource(Source[Item]):
             rest = self._advance(rest, keys)
 
     def ranges(
-        self, plan: Plan, after: Key | None, size: int
+        self, plan: Plan, after: Key | None, size: int, first_end: Key | None = None
     ) -> Iterator[tuple[Key, int, QuerySet[Any, Item]]]:
         """Yield lazy QuerySets of up to ``size`` rows, each after its last key and its length."""
         # update() refuses a QuerySet that is ordered by an aggregate.
         rows = self._queryset.order_by() if self._queryset.query.group_by else self._queryset
         rest = self._resume(plan, after)
+        if rest and first_end is not None:
+            first = rest._replace(last=first_end)
+            keys = self._unchecked = self._fetch(self._keys, first, ANY_SIZE)
+            yield first_end, len(keys), self._within(rows, first)
+            rest = self._advance(rest, [*keys, first_end])
         while rest:
             if self._ordering.is_mutable:
-                keys = self._fetch(self._keys, rest, size)
+                keys = self._unchecked = self._fetch(self._keys, rest, size)
                 found = len(keys)
             else:
                 last, found = self._stride(rest, size)
@@ -132,6 +147,10 @@ class QuerySetSource(Source[Item]):
             if keys:
                 yield keys[-1], found, self._within(rows, rest._replace(last=keys[-1]))
             rest = self._advance(rest, keys)
+
+    def check_finished(self, after: Key | None) -> None:
+        if after in self._unchecked:
+            self._check_unmoved(self._unchecked[: self._unchecked.index(after) + 1])
 
     # Moving along
 
@@ -143,6 +162,7 @@ class QuerySetSource(Source[Item]):
 
     def _advance(self, stretch: Stretch, done: list[Key]) -> Stretch | None:
         """Return what is left of a stretch once the loop is through with these rows."""
+        self._unchecked = []
         self._check_unmoved(done)
         if not done or done[-1] == stretch.last:
             return None
@@ -152,7 +172,8 @@ class QuerySetSource(Source[Item]):
         keys, rows = self._reader.separate(self._fetch(self._reader.rows, stretch, size))
         if self._repeats:
             unique = dict(zip(keys, rows, strict=True))
-            return list(unique), list(unique.values())
+            keys, rows = list(unique), list(unique.values())
+        self._unchecked = keys
         return keys, rows
 
     def _stride(self, stretch: Stretch, size: int) -> tuple[Key | None, int]:
@@ -262,6 +283,13 @@ class QuerySetSource(Source[Item]):
             ):
                 value = convert(value, column, connection)
         return value if type(value) in SCALARS else stored
+
+
+def _spelled(identity: tuple[Any, ...]) -> str:
+    description, *equalities = identity
+    if " ordered by " not in str(description):
+        return "another kind of source"
+    return f"{description}{' where ' * bool(equalities)}{' and '.join(equalities)}"
 
 
 def _where(queryset: Rows, conditions: list[Condition]) -> Rows:

@@ -1,7 +1,7 @@
 """Takes one execution through a job's steps: which to pass over, which to run, when to stop."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from time import monotonic
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ from uuid import UUID
 
 from django.db import Error, connections
 
-from django_continuations.exceptions import Interrupt
+from django_continuations.exceptions import ContinuationError, Interrupt
 from django_continuations.steps import codec, guard
 from django_continuations.steps.definition import Definition, refuse_lazy
 from django_continuations.steps.order import Order
@@ -246,6 +246,12 @@ class Continuation:
                 position, skips = self._completion(tracker)
                 self.journal.complete_step(step.name, position, skips)
                 about_to_commit()
+        except (Exception, Interrupt) as error:
+            # The next execution won't know which rows this one has handled.
+            if not isinstance(error, (ContinuationError, *TRANSIENT_ERRORS)):
+                with suppress(Error):
+                    tracker.loops.check_finished_items()
+            raise
         finally:
             tracker.closed = tracker.careful = True
             self._order.leave()

@@ -1,6 +1,6 @@
 """The guard: no checkpoint inside a transaction, whose rollback would leave the cursor ahead."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -31,7 +31,14 @@ def in_test_case(connection: Any) -> bool:
     return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
 
 
-def roll_back(connections: Iterable[Any]) -> None:
+def mend_test_case(connections: Iterable[Any]) -> None:
+    """Undo Django's marking of a test's transaction as broken. A worker would have had none."""
+    for connection in connections:
+        if connection.atomic_blocks and connection.atomic_blocks[-1]._from_testcase:
+            connection.needs_rollback = False
+
+
+def roll_back(connections: Collection[Any]) -> None:
     """End the transactions that a job's code left open, so that its outcome can be stored."""
     for connection in connections:
         with suppress(Error):
@@ -41,3 +48,4 @@ def roll_back(connections: Iterable[Any]) -> None:
             if connection.connection and is_manual and not connection.in_atomic_block:
                 connection.rollback()
                 connection.set_autocommit(True)
+    mend_test_case(connections)

@@ -24,7 +24,7 @@ class Keys:
                 "Use step.iterate(), which has a key for each row."
             )
         if loops:
-            place: Any = [[loop.number, loop.key] for loop in loops]
+            place: Any = [[loop.number, loop.item] for loop in loops]
         elif tracker.loops.root.loops_reached:
             place = {"after loop": tracker.loops.root.loops_reached}
         else:

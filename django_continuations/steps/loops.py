@@ -38,11 +38,11 @@ class Loop:
     plan: Plan
     after: Key | None = None
     done: int = 0
-    # By the key of the item that contains it, so that no other item takes its position.
+    # By the item that contains it, so that no other item takes its position.
     inner: dict[Key, "Loop"] = field(default_factory=dict)
 
     # The rest describes the item in hand, and isn't saved.
-    label: Callable[[Key], Any] = lambda key: key
+    source: Source[Any] | None = None
     method: str = ""
     key: Key | None = None
     size: int = 1
@@ -51,9 +51,22 @@ class Loop:
 
     @classmethod
     def load(cls, saved: dict[str, Any]) -> "Loop":
-        inner = {key: cls.load(loop) for key, loop in saved.get("inner", ())}
+        inner = {item: cls.load(loop) for item, loop in saved.get("inner", ())}
         site, plan = Site(*saved["site"]), Plan(*saved["plan"])
         return cls(saved["loop"], site, plan, saved["after"], saved["done"], inner)
+
+    @property
+    def item(self) -> Any:
+        """What the item in hand is known by. A row's sort value may change, so it is no part."""
+        return self.label(self.key) if self.method == "iterate" else self.key
+
+    @property
+    def nested(self) -> "Loop | None":
+        """The latest loop of the item in hand."""
+        return self.inner.get(self.item) if self.inner else None
+
+    def label(self, key: Key) -> Any:
+        return key if self.source is None or key is None else self.source.label(key)
 
     def dump(self, passing: "Loop | None" = None) -> dict[str, Any]:
         """Return the position, as it will be once ``passing`` has finished its item."""
@@ -67,9 +80,9 @@ class Loop:
         }
         if self.inner:
             saved["inner"] = [
-                [key, loop.dump(passing)]
-                for key, loop in self.inner.items()
-                if not (self is passing and key == self.key)
+                [item, loop.dump(passing)]
+                for item, loop in self.inner.items()
+                if not (self is passing and item == self.item)
             ]
         return saved
 
@@ -80,11 +93,11 @@ class Loop:
         self.after = self.key
         self.done += self.size
         if self.inner:
-            self.inner.pop(self.key, None)
+            self.inner.pop(self.item, None)
 
     def refuse_unreached(self) -> None:
         """Raise if loops were passed over as finished, but the saved one never came."""
-        saved = self.inner.get(self.key)
+        saved = self.nested
         if saved and 0 < self.loops_reached <= saved.number:
             raise InvalidStepError(
                 f"The saved position is in loop {saved.number + 1}, but this execution reached "
@@ -116,7 +129,7 @@ class Loops:
     @property
     def has_saved_loop_ahead(self) -> bool:
         parent = self.open[-1] if self.open else self.root
-        saved = parent.inner.get(parent.key)
+        saved = parent.nested
         return saved is not None and parent.loops_reached <= saved.number
 
     def enter(self, site: Site, source: Source[Any], plan: Callable[[int], Plan]) -> Loop | None:
@@ -129,14 +142,14 @@ class Loops:
             )
         number = parent.loops_reached
         parent.loops_reached += 1
-        loop = parent.inner.get(parent.key)
+        loop = parent.nested
         if loop and number < loop.number:
             return None
         if loop and number == loop.number:
             loop.resume(site, source)
         else:
-            loop = parent.inner[parent.key] = Loop(number, site, plan(number))
-        loop.label = source.label
+            loop = parent.inner[parent.item] = Loop(number, site, plan(number))
+        loop.source = source
         self.open.append(loop)
         return loop
 
@@ -152,6 +165,12 @@ class Loops:
                 "the other."
             )
         del self.open[self.open.index(loop) + 1 :]
+
+    def check_finished_items(self) -> None:
+        loop = self.outermost
+        while loop and loop.source:
+            loop.source.check_finished(loop.after)
+            loop = loop.nested
 
     def item_in_hand(self) -> Any:
         """Return the key or line of the current item, or a list of them in nested loops."""

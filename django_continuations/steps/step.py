@@ -28,7 +28,7 @@ from django_continuations.steps.keys import Keys
 from django_continuations.steps.loops import Site
 from django_continuations.steps.position import TRANSIENT_ERRORS, Reason, Skip
 from django_continuations.steps.tracker import UNCHANGED, Tracker
-from django_continuations.steps.walk import Reader, Walk
+from django_continuations.steps.walk import Read, Walk
 
 Item = TypeVar("Item")
 Row = TypeVar("Row", bound=Model)
@@ -110,6 +110,8 @@ class Step:
         self._tracker.check()
         if self._tracker.loops.open:
             self._tracker.checkpoint_in_item()
+        elif self._is_changed_in_place():
+            self.set(self.cursor)
         else:
             self._tracker.checkpoint()
 
@@ -183,11 +185,16 @@ class Step:
         except Exception as error:
             if tracker.continuation.halt or not isinstance(error, errors):
                 raise
+            guard.mend_test_case(self._connections)
             self._skip(error, limit)
         finally:
             tracker.skipping_outside_loops = was_outside
 
-    def _walk(self, method: str, source: Source[Any], read: Reader, total: int | None) -> Walk[Any]:
+    def _is_changed_in_place(self) -> bool:
+        shown, copy = self._lent
+        return shown is not copy and shown is self._tracker.cursor and shown != copy
+
+    def _walk(self, method: str, source: Source[Any], read: Read, total: int | None) -> Walk[Any]:
         site = Site.of(sys._getframe(2))
         return Walk(self._tracker, method, source, read, _total(total), site)
 

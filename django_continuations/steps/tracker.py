@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # From this size on, snapshots of the state may take a twentieth of the time and no more.
 LARGE_STATE_BYTES = 16 * 1024
 SNAPSHOT_SPACING = 20
+LAG_PATIENCE_SECONDS = 0.25
 
 UNCHANGED: Any = object()
 
@@ -67,8 +68,7 @@ class Tracker:
         loop = self.loops.outermost
         if loop is None or not loop.method:
             return self.cursor
-        after, _ = loop.reach(passing)
-        return None if after is None else loop.label(after)
+        return loop.label(loop.reach(passing)[0])
 
     def position(self) -> Position:
         """Return the position at the latest checkpoint."""
@@ -76,7 +76,9 @@ class Tracker:
 
     def position_now(self) -> Position:
         """Return the position with every change to the state, as at the end of the step."""
-        return self._position(self.state.current())
+        # Comparing would miss a nested value that gave way to an equal one of another type.
+        state = self.state
+        return self._position(codec.copy(dict(state)) if state.may_differ else state.snapshot)
 
     def last_item(self) -> Any:
         """Return the key or line of the item that an error happened on."""
@@ -129,14 +131,17 @@ class Tracker:
 
     def checkpoint_in_item(self) -> None:
         """Save or stop without moving: what the item has done to the state doesn't count yet."""
-        self.continuation.attended_at = monotonic()
+        now = self.continuation.attended_at = monotonic()
         # A stop would drop the rest of a committed item, or repeat those since a lagging position.
-        due = self.continuation.due
-        self._carry_on(due and not self.loops.open[-1].committed and not self._lagging())
+        waits_for_end = self.loops.open[-1].committed or (
+            now < self._next_snapshot + LAG_PATIENCE_SECONDS and self._lagging()
+        )
+        self._carry_on(self.continuation.due and not waits_for_end)
 
     def before_wait(self) -> None:
         """Keep what was done since the last checkpoint, unless its item is to be done again."""
-        if not self.loops.open or self.loops.open[-1].committed:
+        loops = self.loops.open
+        if loops[-1].committed if loops else self.abandoned_item is None:
             self._snapshot(forced=True)
             self._move(UNCHANGED, None)
 

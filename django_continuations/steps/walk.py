@@ -6,14 +6,14 @@ from time import monotonic
 from typing import Any, Generic, NoReturn, TypeVar
 
 from django_continuations.exceptions import Interrupt, InvalidStepError
-from django_continuations.sources.base import Key, Plan, Source
+from django_continuations.sources.base import Plan, Source
 from django_continuations.steps.loops import Loop, Site
 from django_continuations.steps.tracker import UNCHANGED, Tracker
 
 Item = TypeVar("Item")
 
-# Yields (key, item), or (last key, number of items, batch).
-Reader = Callable[[Plan, Key | None], Iterator[tuple[Any, ...]]]
+# A source's method, which yields (key, item), or (last key, number of items, batch).
+Read = Callable[..., Iterator[tuple[Any, ...]]]
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Walk(Generic[Item]):
     tracker: Tracker
     method: str
     source: Source[Any]
-    read: Reader
+    read: Read
     total: int | None
     site: Site
 
@@ -37,8 +37,10 @@ class Walk(Generic[Item]):
         loop = self._enter()
         if loop is None:
             return
-        entries = self.read(loop.plan, loop.after)
         batched = self.method != "iterate"
+        # An inner loop's position holds only if its batch ends where it did before.
+        cut = {"first_end": next(iter(loop.inner))} if batched and loop.inner else {}
+        entries = self.read(loop.plan, loop.after, **cut)
         try:
             for entry in entries:
                 loop.key = entry[0]
@@ -79,6 +81,7 @@ class Walk(Generic[Item]):
                 "Put it inside the loop."
             )
         outermost = not loops.open
+        in_batch = not outermost and loops.open[-1].method != "iterate"
         resumes = loops.has_saved_loop_ahead
         if not resumes:
             tracker.before_loop()
@@ -97,6 +100,7 @@ class Walk(Generic[Item]):
         if outermost and not resumes:
             tracker.reported = None
             tracker.timed_from = monotonic()
+        if (outermost or in_batch) and not resumes:
             try:
                 # So that the bounds and the count are those of the first start, even after a crash.
                 tracker.continuation.save()

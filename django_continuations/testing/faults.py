@@ -32,18 +32,13 @@ def crash(runner: Runner) -> None:
 def _refuse_writes_while_unwinding(runner: Runner) -> None:
     """Keep the job's ``finally`` blocks from the database, since a killed process runs none."""
     connections = runner.continuation.connections
-    refused = set()
 
     def refuse(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
         if runner.job._continuation is None:
             # The job's code has ended, so this query is the recovery's first.
             for connection in connections:
                 connection.execute_wrappers.remove(refuse)
-                if connection.alias in refused:
-                    # The refusal may have marked the test's own transaction as broken.
-                    connection.needs_rollback = False
         elif _WRITE.match(str(sql)):
-            refused.add(context["connection"].alias)
             raise SimulatedCrash
         return execute(sql, params, many, context)
 

@@ -42,6 +42,10 @@ def enqueued(job: BatchJob) -> None:
     _announce(job, signals.job_enqueued, logging.INFO, f"enqueued on {job.queue_name!r}")
 
 
+def unknown_type(job: BatchJob) -> None:
+    _announce(job, None, logging.WARNING, "waits for a worker whose code has its type")
+
+
 def status(job: BatchJob) -> None:
     if signal := _STATUS_SIGNALS.get(job.status):
         level = logging.WARNING if job.status == Status.FAILED else logging.INFO

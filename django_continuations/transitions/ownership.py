@@ -13,7 +13,7 @@ from django_continuations import registry
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, BatchJobExecution, Kind, Status, WaitingFor
 from django_continuations.models.database import Clock
-from django_continuations.transitions import history, queueing, rows, shares, slots
+from django_continuations.transitions import announcing, history, queueing, rows, shares, slots
 
 UNKNOWN_TYPE_WAIT = timedelta(seconds=2)
 
@@ -64,6 +64,7 @@ def claim(job_id: int, token: str, worker_name: str, *, early: bool = False) -> 
         if job is None:
             return None
         if registry.find(job.type) is None:
+            announcing.unknown_type(job)
             slot = shares.slot_in_use(job)
             queueing.enqueue(job, UNKNOWN_TYPE_WAIT, WaitingFor.CODE, concurrency_slot=slot)
             return None

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 from uuid import uuid4
 
-from django_continuations import options
+from django_continuations import options, spelling
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, Kind, Status, WaitingFor
 from django_continuations.steps.position import Reason
@@ -77,9 +77,8 @@ def restart(job_id: int, from_step: str | None, actor: str) -> BatchJob:
             raise InvalidTransitionError(f"Can't restart {job} until its shares have stopped.")
         reached = [*job.completed_steps, *filter(None, [job.current_step])]
         if from_step is not None and from_step not in reached:
-            raise InvalidTransitionError(
-                f"Can't restart {job} from {from_step!r}: the steps it has reached are {reached}."
-            )
+            hint = spelling.suggestion(from_step, reached)
+            raise InvalidTransitionError(f"{job} has reached no step {from_step!r}. {hint}")
         index = 0 if from_step is None else reached.index(from_step)
         before = job.events.filter(kind=Kind.STEP_COMPLETED, step_index=index - 1).last()
         for share in shares.unfinished(job):

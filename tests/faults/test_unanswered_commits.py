@@ -22,6 +22,8 @@ def test_a_connection_that_drops_at_a_commit_repeats_and_skips_nothing(
         monkeypatch.undo()
         if is_committed:
             commit()
+        else:
+            connection.rollback()
         raise error("The connection dropped.")
 
     monkeypatch.setattr(connection, "commit", drop_at_the_first_transfer)

@@ -4,6 +4,10 @@ from types import SimpleNamespace
 import pytest
 from django.core.management import CommandError, call_command
 
+from tests.steps.jobs import define
+
+__all__ = ["define"]
+
 
 @pytest.fixture
 def command(transactional_db):

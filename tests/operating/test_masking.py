@@ -1,4 +1,5 @@
 import logging
+from datetime import date
 from traceback import format_exception
 from uuid import uuid4
 
@@ -82,3 +83,18 @@ def test_each_line_of_a_secret_is_masked_where_a_traceback_indents_it():
     job = OperatedLogin.enqueue("ann", "sesame\nzebra")
     group = ExceptionGroup("both", [ValueError(job.arguments["phrase"])])
     assert not leaks(masking.scrubbed(job, "".join(format_exception(group))))
+
+
+def test_a_secret_date_and_a_secret_that_the_job_removes_are_masked(define):
+    @define(sensitive_arguments=["born"])
+    def enrol(self, born, options):
+        password = options.pop("password")
+
+        @self.step
+        def check(step):
+            for _ in step.iterate([1]):
+                with step.skipping(ValueError):
+                    raise ValueError(f"{password} {born} {born!r}")
+
+    job = enrol.run_now(date(1980, 2, 3), {"password": "zebra"}).job
+    assert [skip.message for skip in job.skipped()] == [f"{MASK} {MASK} {MASK}"]

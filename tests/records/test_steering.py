@@ -138,7 +138,21 @@ def test_a_restart_is_refused_for_a_job_in_hand_an_unknown_step_or_by_the_type(t
     with pytest.raises(InvalidTransitionError, match="enqueued"):
         job.restart()
     run_out(job)
-    with pytest.raises(InvalidTransitionError, match="from 'x'"):
+    with pytest.raises(InvalidTransitionError, match="reached no step 'x'"):
         job.restart("x")
     with pytest.raises(InvalidTransitionError, match="not restartable"):
         fixed.restart()
+
+
+@pytest.mark.parametrize(("action", "status"), [("pause", "paused"), ("cancel", "cancelled")])
+def test_a_request_that_comes_before_the_first_step_keeps_it_from_starting(
+    enqueued, action, status
+):
+    entered = []
+
+    @enqueued
+    def job(self):
+        getattr(BatchJob.objects.get(pk=self.pk), action)()
+        self.step(lambda: entered.append(True), name="charge", repeatable=False)
+
+    assert (run_once(job).status, job.current_step, entered) == (status, None, [])

@@ -111,7 +111,9 @@ def test_jobs_finish_after_dumpdata_and_loaddata(upgraded, new_database, workers
 
     copy.manage("loaddata", fixture)
 
-    assert json.loads(copy.manage(*DUMPDATA)) == json.loads(fixture.read_text(encoding="utf-8"))
+    # Django cuts times to milliseconds, and leaves out those that are then zero.
+    original = fixture.read_text(encoding="utf-8").replace('.000Z"', 'Z"')
+    assert json.loads(copy.manage(*DUMPDATA)) == json.loads(original)
     assert_finished(copy.finish(workers))
 
 

@@ -170,4 +170,7 @@ def test_other_models_orderings_and_parents_are_told_apart(shelf):
 
 def test_other_filters_and_spellings_are_the_same_source(shelf):
     respelled = books.filter(shelf__pk=shelf.pk, rank=1).order_by("id").values("title")
-    assert begin(respelled).identity == begin(shelf.books.all()).identity
+    plan = begin(shelf.books.all())
+    QuerySetSource(respelled).verify(plan)
+    with pytest.raises(SourceChangedError, match="where rank=1 and shelf="):
+        QuerySetSource(shelf.books.filter(rank=2)).verify(begin(respelled))

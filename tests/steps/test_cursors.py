@@ -307,3 +307,19 @@ def test_a_checkpoint_before_any_work_is_no_hot_loop(one_step, run):
     for _ in range(4):
         run(job)
     assert job.status == "succeeded"
+
+
+def test_a_checkpoint_keeps_a_cursor_that_was_changed_in_place(one_step):
+    seen = []
+
+    @one_step(start={"page": 0})
+    def job(self, step):
+        while step.cursor["page"] < 3:
+            seen.append(step.cursor["page"])
+            step.cursor["page"] += 1
+            step.checkpoint()
+
+    with interrupt_during_step(type(job), "work"):
+        assert run_once(job).cursor == {"page": 1}
+    finish(job)
+    assert seen == [0, 1, 2]

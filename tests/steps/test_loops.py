@@ -6,7 +6,9 @@ import pytest
 from django.db.models import F
 
 from django_continuations import Csv, InvalidSourceError
+from django_continuations.steps.position import Moment
 from django_continuations.testing import crash_during_step, interrupt_during_step
+from django_continuations.testing.faults import crash, observing
 from tests.steps.jobs import Flaky, failure, finish, make_rows, outcomes, run_once
 from tests.testapp.models import Row
 
@@ -14,6 +16,10 @@ from tests.testapp.models import Row
 def stop_after(job, items):
     with interrupt_during_step(type(job), "work", after_items=items):
         assert run_once(job).status == "enqueued"
+
+
+def hit(row, times=1):
+    Row.objects.filter(pk=row.pk).update(hits=F("hits") + times)
 
 
 def hits():
@@ -90,17 +96,128 @@ def test_a_loop_that_changes_its_own_queryset_sees_each_first_row_once(one_step,
     assert seen == list(range(15))
 
 
-def test_a_row_that_moves_in_the_ordering_fails_the_job_even_across_a_stop(one_step):
+def test_a_row_that_moves_in_the_ordering_fails_the_job_even_across_a_crash(one_step):
     make_rows(5)
 
     @one_step
     def job(self, step):
         for row in step.iterate(Row.objects.order_by("value")):
-            row.value += 2
-            row.save()
+            with step.atomic():
+                row.value += 2
+                row.save()
 
-    stop_after(job, 1)
+    with observing(lambda runner, point: point.moment == Moment.AFTER_COMMIT and crash(runner)):
+        assert outcomes(run_once(job)) == ["lost"]
     assert failure(job).startswith("SourceChangedError")
+
+
+@pytest.mark.parametrize("method", ["iterate", "batches", "querysets"])
+def test_a_stop_does_not_hide_an_earlier_row_that_has_moved(one_step, method):
+    first, *_ = make_rows(6)
+
+    @one_step
+    def job(self, step):
+        size = [] if method == "iterate" else [2]
+        for _ in getattr(step, method)(Row.objects.order_by("value"), *size):
+            Row.objects.filter(pk=first.pk).update(value=4)
+            if method == "iterate" and step.cursor is None:
+                continue
+            self.pause()
+
+    assert failure(job).startswith(f"SourceChangedError: Row {first.pk} changed its place")
+
+
+def test_a_plain_loop_around_a_loop_cannot_hand_it_anothers_position(one_step):
+    Row.objects.bulk_create(Row(value=value) for value in [0, 0, 1, 1, 2, 2])
+
+    @one_step
+    def job(self, step):
+        pending = Row.objects.filter(hits=0)
+        for value in sorted(set(pending.values_list("value", flat=True))):
+            for row in step.iterate(pending.filter(value=value)):
+                hit(row)
+
+    stop_after(job, 3)
+    assert "make that a step.iterate() too" in failure(job)
+
+
+def test_a_fix_may_narrow_a_half_walked_queryset(one_step):
+    Row.objects.bulk_create(Row(value=value) for value in [1, 0, 1])
+    fix = {}
+
+    @one_step
+    def job(self, step):
+        for row in step.iterate(Row.objects.filter(**fix)):
+            hit(row, 1 // row.value)
+
+    assert failure(job).startswith("ZeroDivisionError")
+    fix["value"] = 1
+    finish(job)
+    assert hits() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("deleted", [[3], [4], [0, 1, 2, 3, 4]])
+def test_a_batch_with_an_inner_loop_ends_where_it_did_before(one_step, deleted):
+    make_rows(9)
+
+    @one_step
+    def job(self, step):
+        for rows in step.querysets(Row.objects.all(), size=5):
+            for row in step.iterate(rows):
+                with step.atomic():
+                    hit(row)
+
+    stop_after(job, 3)
+    Row.objects.filter(value__in=deleted).delete()
+    finish(job)
+    assert hits() == [1] * (9 - len(deleted))
+
+
+@pytest.mark.parametrize("source", [lambda: Row.objects.all(), lambda: list(Row.objects.order_by("pk"))])
+def test_a_new_batch_size_keeps_the_position_inside_a_batch(one_step, source):
+    make_rows(9)
+
+    @one_step
+    def job(self, step):
+        for batch in step.batches(source(), size=2 if step.resumed else 5):
+            for row in step.iterate(batch):
+                with step.atomic():
+                    hit(row)
+
+    stop_after(job, 3)
+    finish(job)
+    assert hits() == [1] * 9
+
+
+def test_an_outer_row_keeps_its_inner_position_when_its_sort_value_changes(one_step):
+    Row.objects.bulk_create(Row(value=value) for value in [10, 20])
+
+    @one_step
+    def job(self, step):
+        for row in step.iterate(Row.objects.order_by("value")):
+            for _ in step.iterate(range(3)):
+                with step.atomic():
+                    hit(row)
+
+    stop_after(job, 2)
+    Row.objects.filter(value=10).update(value=11)
+    finish(job)
+    assert hits() == [3, 3]
+
+
+def test_a_wait_around_a_loop_drops_what_the_unfinished_item_did_to_the_state(one_step):
+    flaky = Flaky(2)
+
+    @one_step
+    def job(self, step):
+        try:
+            for number in step.iterate(range(5)):
+                self.state["count"] = self.state.get("count", 0) + 1
+                flaky(number)
+        except ValueError:
+            step.wait(1)
+
+    assert finish(job).state == {"count": 5}
 
 
 @pytest.mark.parametrize(

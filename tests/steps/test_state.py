@@ -3,6 +3,7 @@
 import copy
 from contextlib import suppress
 from datetime import date
+from decimal import Decimal
 from itertools import count
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from django_continuations.steps import codec, tracker
 from django_continuations.testing import crash_during_step, interrupt_during_step
 from tests.steps.jobs import Flaky, failure, finish, outcomes, run_once, run_out
+from tests.support.waiting import wait_until
 
 
 def test_a_counter_survives_stops_and_reaches_a_later_step(enqueued):
@@ -259,3 +261,44 @@ def test_ctrl_c_between_a_snapshot_and_its_move_saves_neither(one_step, monkeypa
     with pytest.raises(KeyboardInterrupt):
         run_once(job)
     assert finish(job).state["seen"] == list(range(5))
+
+
+def test_a_nested_value_may_give_way_to_an_equal_one_of_another_type(one_step):
+    @one_step
+    def job(self, step):
+        self.state["totals"] = {"net": 0}
+        step.checkpoint()
+        self.state["totals"]["net"] = Decimal("0.00")
+
+    assert repr(finish(job).state) == "{'totals': {'net': Decimal('0.00')}}"
+
+
+def test_a_long_item_obeys_a_cancel_beside_a_large_state(enqueued):
+    @enqueued
+    def job(self):
+        self.step(lambda: self.state.update(ids=list(range(20_000))), name="load")
+
+        @self.step
+        def work(step):
+            for number in step.iterate(range(4)):
+                self.state["count"] = number
+                if number == 3:
+                    self.cancel()
+                    wait_until(step.checkpoint)
+
+    assert run_once(job).status == "cancelled"
+    assert not job.errors.exists()
+
+
+def test_the_state_can_be_given_to_another_job(define):
+    child = define(lambda self, totals: None)
+
+    @define
+    def parent(self):
+        @self.step
+        def hand_on():
+            self.state["net"] = 1
+            child.enqueue(self.state)
+
+    assert parent.run_now().succeeded
+    assert child.objects.get().arguments == {"totals": {"net": 1}}

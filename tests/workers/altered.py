@@ -19,12 +19,20 @@ SHORT_LEASE_SECONDS = 4
 QUERY_LOG = settings.DIRECTORY / "queries.log"
 
 
-class ShortLease(workers.Worker):
+class ShortLeaseMixin:
     def work(self, **options):
         liveness.LEASE_SECONDS = SHORT_LEASE_SECONDS
         presence.VOUCH_EVERY_SECONDS = 1
         presence.VOUCH_SECONDS = SHORT_LEASE_SECONDS - 1
         return super().work(**options)
+
+
+class ShortLease(ShortLeaseMixin, workers.Worker):
+    pass
+
+
+class SimpleShortLease(ShortLeaseMixin, workers.SimpleWorker):
+    pass
 
 
 class WrongClock(ShortLease):

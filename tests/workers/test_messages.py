@@ -112,7 +112,7 @@ def test_a_message_during_a_wait_or_after_a_cancel_runs_no_code(workers):
 
 def test_a_type_that_only_new_code_has_waits_for_a_worker_that_knows_it(workers):
     job = FleetNote.enqueue()
-    workers.start(worker_class=altered("OldCode"))
+    workers.start(worker_class=altered("OldCode")).wait_for_log("whose code has its type")
     wait_for(job, "enqueued", waiting_for="code")
     assert job.get_waiting_for_display() == "a worker that knows its type"
 

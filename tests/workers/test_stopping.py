@@ -13,9 +13,11 @@ from tests.testapp.jobs.fleet import (
     FleetBackfill,
     FleetEagerCheckpoint,
     FleetForker,
+    FleetInterrupter,
     FleetNote,
     FleetSlicedBackfill,
     FleetStuck,
+    FleetSubprocess,
 )
 from tests.workers.watching import (
     SIMPLE_WORKER,
@@ -198,3 +200,26 @@ def test_a_worker_stopped_at_the_pop_leaves_the_message_in_its_queue(workers):
     workers.start()
     wait_for(job, "succeeded")
     wait_until_drained()
+
+
+def test_a_subprocess_that_dies_of_the_same_signal_does_not_fail_the_job(workers):
+    job = FleetSubprocess.enqueue()
+    worker = workers.start()
+    wait_until(lambda: ARRIVED)
+
+    worker.signal_all()
+    worker.wait()
+
+    FINISH.set()
+    workers.start()
+    wait_for(job, "succeeded")
+    assert job.errors.get().exception_class == "CalledProcessError"
+
+
+def test_a_step_that_raises_keyboard_interrupt_fails_its_job(workers):
+    job = FleetInterrupter.enqueue()
+
+    workers.start()
+
+    wait_for(job, "failed")
+    assert outcomes(job) == ["failed"]

@@ -65,3 +65,12 @@ def test_retries_back_off_and_work_again_after_a_persons_resume(workers):
     FAULT.take()
     job.resume()
     wait_for(job, "succeeded")
+
+
+def test_a_worker_without_the_mixin_says_that_it_cannot_end_a_wait(workers):
+    job = FleetWaiter.enqueue(0.1)
+
+    workers.start(worker_class="rq.SimpleWorker").wait_for_log("can't end a wait")
+
+    workers.start()
+    wait_for(job, "succeeded")

@@ -4,6 +4,7 @@ import ctypes
 import multiprocessing
 import os
 import signal
+import subprocess
 import time
 from contextlib import suppress
 from datetime import timedelta
@@ -16,6 +17,7 @@ from django_continuations import ContinuableJob, Csv
 from django_continuations.models import BatchJob
 from django_continuations.queues import messages
 from tests.testapp.models import Row, Trace
+from tests.testapp.models.referrers import JobReferrer
 
 
 class Flag:
@@ -285,6 +287,45 @@ class FleetWatchedHolder(FleetHolder):
 
     class Meta:
         proxy = True
+
+
+class FleetLinker(ContinuableJob, BatchJob):
+    """Each of its transactions begins by adding a row that refers to the job."""
+
+    class Meta:
+        proxy = True
+
+    def perform(self, count, seconds):
+        @self.step
+        def link(step):
+            for _ in step.iterate(range(count)):
+                with step.atomic():
+                    JobReferrer.objects.create(cascading_id=self.pk)
+                    ARRIVED.set()
+                    time.sleep(seconds)
+
+
+class FleetInterrupter(ContinuableJob, BatchJob):
+    steps = ["interrupt"]
+
+    class Meta:
+        proxy = True
+
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+
+class FleetSubprocess(ContinuableJob, BatchJob):
+    steps = ["call"]
+    resume_wait = 0.1
+
+    class Meta:
+        proxy = True
+
+    def call(self):
+        if not FINISH:
+            script = f"touch {ARRIVED.path}; exec sleep 600"
+            subprocess.run(["sh", "-c", script], check=True)
 
 
 class FleetForker(ContinuableJob, BatchJob):
