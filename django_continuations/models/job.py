@@ -40,6 +40,7 @@ class JobManager(models.Manager[Any]):
 
 
 class BatchJob(models.Model):
+    # No integer is a Positive…Field: PostgreSQL would prepare each one's check at every save.
     id = models.BigAutoField(primary_key=True)
 
     # What was asked for.
@@ -58,21 +59,21 @@ class BatchJob(models.Model):
     status = models.CharField(_("status"), max_length=10, choices=Status, default=Status.ENQUEUED)
     # When it last became failed, cancelled or succeeded.
     finished_at = models.DateTimeField(_("finished at"), null=True)
-    resumptions = models.PositiveIntegerField(_("resumptions"), default=0)
+    resumptions = models.IntegerField(_("resumptions"), default=0)
     # Errors, and lost executions, in a row without progress.
-    retry_count = models.PositiveIntegerField(default=0)
-    crash_count = models.PositiveIntegerField(default=0)
+    retry_count = models.IntegerField(default=0)
+    crash_count = models.IntegerField(default=0)
 
     # Its saved position.
-    steps_done = models.PositiveIntegerField(default=0)
+    steps_done = models.IntegerField(default=0)
     current_step = models.CharField(_("step"), max_length=200, null=True)  # noqa: DJ001
     cursor = ValueField(_("cursor"), null=True)
     loop_position = ValueField(null=True)
     state = ValueField(_("state"), default=dict)
-    skip_count = models.PositiveBigIntegerField(default=0)
+    skip_count = models.BigIntegerField(default=0)
     progress_step = models.CharField(max_length=200, blank=True)
-    progress_done = models.PositiveBigIntegerField(default=0)
-    progress_total = models.PositiveBigIntegerField(null=True)
+    progress_done = models.BigIntegerField(default=0)
+    progress_total = models.BigIntegerField(null=True)
     progress_seconds = models.FloatField(default=0.0)
 
     # While it is enqueued. The floats are readings of the database's clock.
@@ -92,15 +93,15 @@ class BatchJob(models.Model):
     is_repeatable = models.BooleanField(default=True)
     # "paused" or "cancelled", until the execution reaches a checkpoint.
     requested_status = models.CharField(max_length=10, choices=Status, blank=True)
-    concurrency_slot = models.PositiveIntegerField(null=True)
+    concurrency_slot = models.IntegerField(null=True)
 
     # For a share of a partitioned step. Its parent keeps the plans.
     parent_job = models.ForeignKey(
         "self", models.CASCADE, related_name="share_jobs", null=True, verbose_name=_("parent")
     )
     share_step = models.CharField(max_length=200, blank=True)
-    share_index = models.PositiveIntegerField(default=0)
-    share_count = models.PositiveIntegerField(default=1)
+    share_index = models.IntegerField(default=0)
+    share_count = models.IntegerField(default=1)
     share_plans = ValueField(default=dict)
 
     objects: ClassVar[JobManager] = JobManager()

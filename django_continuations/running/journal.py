@@ -41,6 +41,8 @@ class Journal:
     def __init__(self, claim: Claim, host: Host) -> None:
         self.job, self.execution = claim
         self.token = self.job.execution_token
+        # Both are the app's own, and cost less in a statement than as its parameters.
+        self._fence = f"WHERE id = {self.job.pk:d} AND execution_token = '{self.token}'"
         self.host = host
         self.connection = database.connection()
         self.state_bytes = len(codec.values.dumps(self.job.state, limited=False))
@@ -59,6 +61,7 @@ class Journal:
         # What the row is known to hold, so that a save can leave out what has not changed.
         self._stored: dict[str, Any] = {}
         self._stored_state: dict[str, Any] | None = self.job.state
+        self._stored_loops: Any = ...
         # A worker that is stopping when it takes the job must still let it get somewhere.
         self._stops_to_ignore = int(host.stopping and not self.job.runs_inline)
         runtime = None if self.job.runs_inline else options.of(self.job, "max_runtime")
@@ -84,7 +87,7 @@ class Journal:
         return connection is not self.connection
 
     def forget(self) -> None:
-        self._stored, self._stored_state = {}, None
+        self._stored, self._stored_state, self._stored_loops = {}, None, ...
 
     def save(self, position: Position, skips: Sequence[Skip]) -> None:
         began = monotonic()
@@ -92,7 +95,7 @@ class Journal:
         state = columns.get("state")
         self._update(columns)
         self._stored.update(columns)
-        self._stored_state = position.state
+        self._stored_state, self._stored_loops = position.state, position.loops
         self.state_bytes = len(state) if state else self.state_bytes
         for skip in skips:
             message = storable(masking.scrubbed(self.job, skip.message))
@@ -171,7 +174,6 @@ class Journal:
             "steps_done": position.steps_done,
             "current_step": position.step,
             "cursor": _encoded(position.cursor),
-            "loop_position": _encoded(position.loops),
             "skip_count": position.skip_count,
             "is_repeatable": position.repeatable,
             "has_advanced": position.advanced,
@@ -180,6 +182,8 @@ class Journal:
         if position.report:
             names = ("progress_step", "progress_done", "progress_total", "progress_seconds")
             columns.update(zip(names, position.report, strict=True))
+        if position.loops != self._stored_loops:
+            columns["loop_position"] = _encoded(position.loops)
         if position.state is not self._stored_state:
             columns["state"] = codec.values.dumps(position.state)
         stored = self._stored
@@ -187,8 +191,8 @@ class Journal:
 
     def _update(self, columns: dict[str, Any]) -> None:
         # Written out as SQL because step.atomic() pays for it on every row.
-        statement = _statement(self.connection.vendor, tuple(columns))
-        parameters = [*columns.values(), self.job.pk, self.token]
+        statement = f"{_update_statement(self.connection.vendor, tuple(columns))} {self._fence}"
+        parameters = list(columns.values())
         with self.connection.cursor() as cursor:
             # One statement while nobody has asked for anything; two more to learn what they did.
             cursor.execute(f"{statement} AND requested_status = ''", parameters)
@@ -229,10 +233,10 @@ def _encoded(value: Any) -> str | None:
 
 
 @cache
-def _statement(vendor: str, columns: tuple[str, ...]) -> str:
+def _update_statement(vendor: str, columns: tuple[str, ...]) -> str:
     quote = database.connection().ops.quote_name
     changes = "".join(f"{quote(column)} = %s, " for column in columns)
     return (
         f"UPDATE {quote(BatchJob._meta.db_table)} SET {changes}"
-        f"heartbeat_at = {database.CLOCK_SQL[vendor]} WHERE id = %s AND execution_token = %s"
+        f"heartbeat_at = {database.CLOCK_SQL[vendor]}"
     )

@@ -32,7 +32,8 @@ class Tracker:
         self.start = start
         self.entry = entry
         self.cursor = entry.cursor
-        self.loops = Loops(entry.loops)
+        beside = {"after": entry.cursor, "done": entry.report and entry.report.done}
+        self.loops = Loops(entry.loops and beside | entry.loops)
         self.moved_by_hand = False
         self.resumed_by_hand = not entry.loops and entry.cursor not in (None, start)
         self.items = 0
@@ -250,11 +251,16 @@ class Tracker:
     ) -> Position:
         loop = self.loops.outermost
         counts = self.reported or (loop and (loop.reach(passing)[1], loop.plan.total))
+        shown = self.shown_cursor(passing) if cursor is UNCHANGED else cursor
+        loops = loop and loop.dump(passing)
+        if loops and loops["after"] is shown and not self.reported:
+            # The cursor and the report hold these. Without them, most saves leave the loops alone.
+            del loops["after"], loops["done"]
         return Position(
             steps_done=self.entry.steps_done,
             step=self.name,
-            cursor=self.shown_cursor(passing) if cursor is UNCHANGED else cursor,
-            loops=loop and loop.dump(passing),
+            cursor=shown,
+            loops=loops,
             state=state,
             skip_count=self.skip_count,
             report=Report(self.name, *counts, monotonic() - self.timed_from) if counts else None,

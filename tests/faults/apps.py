@@ -30,12 +30,6 @@ def remove_fence():
     """Let an execution save whoever owns its job, and never learn that it was replaced."""
     from django_continuations.running import journal
 
-    fenced = journal._statement
-
-    def unfenced(*args):
-        before, fence, after = fenced(*args).partition("execution_token = %s")
-        assert fence, "The fence has moved."
-        return f"{before}%s <> ''{after}"
-
-    journal._statement = unfenced
+    unfenced = property(lambda self: f"WHERE id = {self.job.pk}", lambda self, value: None)
+    journal.Journal._fence = unfenced
     journal.Journal.is_replaced = property(lambda self: False, lambda self, value: None)
