@@ -5,7 +5,6 @@ import subprocess
 import time
 from signal import SIGKILL
 from typing import NamedTuple
-from unittest import mock
 
 from tests.benchmarks import environments, tables
 from tests.benchmarks.lab import interleave
@@ -154,5 +153,5 @@ def _manage(lab, stack, *args, **options):
 
 
 def _spawn(lab, stack, *args, **options):
-    with mock.patch("tests.support.workers.MANAGE", [environments.python(stack), "-m", "django"]):
-        return lab.workers.spawn(*args, env={"BENCH_STACK": stack}, **options)
+    python = environments.python(stack)
+    return lab.workers.spawn(*args, env={"BENCH_STACK": stack}, python=python, **options)

@@ -173,7 +173,9 @@ def test_a_batch_with_an_inner_loop_ends_where_it_did_before(one_step, deleted):
     assert hits() == [1] * (9 - len(deleted))
 
 
-@pytest.mark.parametrize("source", [lambda: Row.objects.all(), lambda: list(Row.objects.order_by("pk"))])
+@pytest.mark.parametrize(
+    "source", [lambda: Row.objects.all(), lambda: list(Row.objects.order_by("pk"))]
+)
 def test_a_new_batch_size_keeps_the_position_inside_a_batch(one_step, source):
     make_rows(9)
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import uuid
 from contextlib import suppress
 from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM
@@ -31,14 +32,14 @@ def send(processes, signum):
 class Worker:
     """A management command that runs in a session of its own, with all that it forks."""
 
-    def __init__(self, project, args, *, env=None, settings=None):
+    def __init__(self, project, args, *, env=None, settings=None, python=sys.executable):
         self.args = [str(arg) for arg in args]
         self._redis = project.redis.client
         self._token = uuid.uuid4().hex
         self._log_path = project.directory / f"{self._token}.log"
         with self._log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [*MANAGE, *self.args],
+                [python, *MANAGE[1:], *self.args],
                 cwd=CHECKOUT,
                 env={**project.environment(env, settings), "TEST_WORKER": self._token},
                 stdin=subprocess.DEVNULL,
@@ -181,9 +182,9 @@ class Workers:
         for worker in self.started:
             worker.kill()
 
-    def spawn(self, *args, env=None, settings=None):
+    def spawn(self, *args, **options):
         """Start any management command in the background, without waiting for it."""
-        worker = Worker(self.project, args, env=env, settings=settings)
+        worker = Worker(self.project, args, **options)
         self.started.append(worker)
         return worker
 
