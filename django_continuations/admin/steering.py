@@ -18,6 +18,7 @@ from django_continuations.admin import actions, reading, standing
 from django_continuations.admin.actions import Action
 from django_continuations.admin.base import BaseJobAdmin
 from django_continuations.models import BatchJob
+from django_continuations.transitions.steering import reached_steps
 
 
 class RestartForm(forms.Form):
@@ -27,7 +28,7 @@ class RestartForm(forms.Form):
 
     def __init__(self, job: BatchJob, data: Any) -> None:
         super().__init__(data)
-        self._steps = [*job.completed_steps, *filter(None, [job.current_step])]
+        self._steps = reached_steps(job)
         # Steps go by number, since a name may hold a sensitive value.
         later = [
             (index, f"{index + 1}. {masking.scrubbed(job, name)}")

@@ -37,6 +37,11 @@ def refusal(job: BatchJob, action: str) -> str | None:
     return None
 
 
+def reached_steps(job: BatchJob) -> list[str]:
+    """Return the steps that a restart can go back to."""
+    return [*job.completed_steps, *filter(None, [job.current_step])]
+
+
 def resume(job_id: int, actor: str) -> BatchJob:
     with _allowed(job_id, "resume") as job:
         rows.record(job, Kind.RESUMED, actor=actor)
@@ -75,7 +80,7 @@ def restart(job_id: int, from_step: str | None, actor: str) -> BatchJob:
     with _allowed(job_id, "restart") as job:
         if shares.any_running(job):
             raise InvalidTransitionError(f"Can't restart {job} until its shares have stopped.")
-        reached = [*job.completed_steps, *filter(None, [job.current_step])]
+        reached = reached_steps(job)
         if from_step is not None and from_step not in reached:
             hint = spelling.suggestion(from_step, reached)
             raise InvalidTransitionError(f"{job} has reached no step {from_step!r}. {hint}")
