@@ -7,18 +7,17 @@ from threading import RLock
 from time import monotonic
 from typing import Any
 
-from django.db.models import ForeignObjectRel, Sum
+from django.db.models import ForeignObjectRel
 
 from django_continuations import masking, options
 from django_continuations.exceptions import Interrupt
-from django_continuations.models import BatchJob, Kind, Status, database
-from django_continuations.models.progress import Progress
+from django_continuations.models import BatchJob, Kind, database
 from django_continuations.running.host import Host
 from django_continuations.running.pacing import TICK_SECONDS, LockTurns, SavePace
-from django_continuations.sources.base import Plan, Source
+from django_continuations.running.sharing import Sharing
 from django_continuations.steps import codec, guard
 from django_continuations.steps.position import Position, Reason, Report, Skip
-from django_continuations.transitions import rows, shares
+from django_continuations.transitions import rows
 from django_continuations.transitions.ownership import Claim
 from django_continuations.transitions.text import storable
 
@@ -45,10 +44,11 @@ class Journal:
         self._fence = f"WHERE id = {self.job.pk:d} AND execution_token = '{self.token}'"
         self.host = host
         self.connection = database.connection()
-        self.state_bytes = len(codec.values.dumps(self.job.state, limited=False))
+        self.state_bytes = 0
         self.saved_at = self.beat_at = monotonic()
         self.requested: str = self.job.requested_status
         self.is_replaced = False
+        self.sharing = Sharing(self.job, lambda: self._update({}))
         self._pace = SavePace()
         # Held by whichever of the job's thread and the heartbeat's may lock the row.
         self.row_lock = RLock()
@@ -60,8 +60,7 @@ class Journal:
             self._turn = LockTurns()
         # What the row is known to hold, so that a save can leave out what has not changed.
         self._stored: dict[str, Any] = {}
-        self._stored_state: dict[str, Any] | None = self.job.state
-        self._stored_loops: Any = ...
+        self._saved: Position | None = None
         # A worker that is stopping when it takes the job must still let it get somewhere.
         self._stops_to_ignore = int(host.stopping and not self.job.runs_inline)
         runtime = None if self.job.runs_inline else options.of(self.job, "max_runtime")
@@ -87,21 +86,26 @@ class Journal:
         return connection is not self.connection
 
     def forget(self) -> None:
-        self._stored, self._stored_state, self._stored_loops = {}, None, ...
+        self._stored, self._saved = {}, None
 
     def save(self, position: Position, skips: Sequence[Skip]) -> None:
         began = monotonic()
-        columns = self._changed_columns(position)
-        state = columns.get("state")
-        self._update(columns)
+        # Saves that come close together leave the heartbeat and the time spent to a later one.
+        is_close = began - self.beat_at < TICK_SECONDS
+        timed = not (is_close and self._saved and self._saved.step == position.step)
+        columns = self._changed_columns(position, timed)
+        self._update(columns, timed)
         self._stored.update(columns)
-        self._stored_state, self._stored_loops = position.state, position.loops
-        self.state_bytes = len(state) if state else self.state_bytes
+        self._saved = position
+        if "state" in columns:
+            self.state_bytes = len(columns["state"])
         for skip in skips:
             message = storable(masking.scrubbed(self.job, skip.message))
             index = position.steps_done - (position.step is None)
             self._record(Kind.ITEM_SKIPPED, skip.step, index, cursor=skip.key, message=message)
-        self.saved_at = self.beat_at = monotonic()
+        self.saved_at = monotonic()
+        if timed:
+            self.beat_at = self.saved_at
         self._pace.note(self.saved_at - began)
 
     def start_step(self, position: Position, *, resumed: bool) -> None:
@@ -137,39 +141,8 @@ class Journal:
             return Reason.TIME_SLICE
         return None
 
-    def finished_shares(self, step: str) -> Report | None:
-        if not self.job.is_shared_out or self.job.share_step != step:
-            return None
-        finished = shares.of(self.job).filter(status=Status.SUCCEEDED).defer("arguments", "state")
-        progress = [share.progress for share in finished]
-        if len(progress) < self.job.share_count:
-            return None
-        joint = Progress.combined(progress)
-        return Report(step, joint.done, joint.total, joint.seconds)
-
-    def share_plan(self, loop: int, source: Source[Any]) -> Plan:
-        """Return this share's part of a loop. The first share to get there splits it for all."""
-        parent_id, name = self.job.parent_job_id, str(loop)
-        assert parent_id is not None
-        plans = BatchJob.objects.values_list("share_plans", flat=True).get(pk=parent_id)
-        if name not in plans:
-            split = [list(plan) for plan in source.split(self.job.share_count)]
-            with rows.locked(parent_id) as parent:
-                self._update({})
-                plans = {name: split, **parent.share_plans}
-                rows.change(parent, share_plans=plans)
-        return Plan(*plans[name][self.job.share_index])
-
-    def skips_of_other_shares(self) -> int:
-        job = self.job
-        if not job.parent_job_id:
-            return 0
-        others = BatchJob.objects.filter(
-            parent_job=job.parent_job_id, share_step=job.share_step, run_key=job.run_key
-        ).exclude(pk=job.pk)
-        return others.aggregate(count=Sum("skip_count"))["count"] or 0
-
-    def _changed_columns(self, position: Position) -> dict[str, Any]:
+    def _changed_columns(self, position: Position, timed: bool) -> dict[str, Any]:
+        saved, stored = self._saved, self._stored
         columns: dict[str, Any] = {
             "steps_done": position.steps_done,
             "current_step": position.step,
@@ -179,19 +152,21 @@ class Journal:
             "has_advanced": position.advanced,
             "presence_run": self.host.presence_run,
         }
-        if position.report:
-            names = ("progress_step", "progress_done", "progress_total", "progress_seconds")
-            columns.update(zip(names, position.report, strict=True))
-        if position.loops != self._stored_loops:
+        if report := position.report:
+            columns["progress_step"] = report.step
+            columns["progress_done"], columns["progress_total"] = report.done, report.total
+            if timed:
+                columns["progress_seconds"] = report.seconds
+        if not saved or position.loops != saved.loops:
             columns["loop_position"] = _encoded(position.loops)
-        if position.state is not self._stored_state:
+        if not saved or position.state is not saved.state:
             columns["state"] = codec.values.dumps(position.state)
-        stored = self._stored
         return {name: value for name, value in columns.items() if stored.get(name, ...) != value}
 
-    def _update(self, columns: dict[str, Any]) -> None:
+    def _update(self, columns: dict[str, Any], beats: bool = True) -> None:
         # Written out as SQL because step.atomic() pays for it on every row.
-        statement = f"{_update_statement(self.connection.vendor, tuple(columns))} {self._fence}"
+        changes = _update_statement(self.connection.vendor, tuple(columns), beats or not columns)
+        statement = f"{changes} {self._fence}"
         parameters = list(columns.values())
         with self.connection.cursor() as cursor:
             # One statement while nobody has asked for anything; two more to learn what they did.
@@ -233,10 +208,9 @@ def _encoded(value: Any) -> str | None:
 
 
 @cache
-def _update_statement(vendor: str, columns: tuple[str, ...]) -> str:
+def _update_statement(vendor: str, columns: tuple[str, ...], beats: bool) -> str:
     quote = database.connection().ops.quote_name
-    changes = "".join(f"{quote(column)} = %s, " for column in columns)
-    return (
-        f"UPDATE {quote(BatchJob._meta.db_table)} SET {changes}"
-        f"heartbeat_at = {database.CLOCK_SQL[vendor]}"
-    )
+    changes = [f"{quote(column)} = %s" for column in columns]
+    if beats:
+        changes.append(f"heartbeat_at = {database.CLOCK_SQL[vendor]}")
+    return f"UPDATE {quote(BatchJob._meta.db_table)} SET {', '.join(changes)}"

@@ -258,7 +258,7 @@ class Continuation:
             self.state.watch()
 
     def _await_shares(self, step: Definition, tracker: Tracker) -> None:
-        report = self.journal.finished_shares(step.name)
+        report = self.journal.sharing.finished(step.name)
         if report is None:
             self.partitions_wanted = step.partitions or 1
             raise self.halt_with(Interrupt(Reason.SHARING))

@@ -89,11 +89,24 @@ class Point(NamedTuple):
     """How many items the step's loops, at any depth, have finished in this execution."""
 
 
+class Sharing(Protocol):
+    def finished(self, step: str) -> Report | None:
+        """Return the shares' joint progress if they have all succeeded."""
+
+    def plan(self, loop: int, source: Source[Any]) -> Plan:
+        """Return this share's part of a loop. The first share to get there splits it for all."""
+
+    def skips_of_others(self) -> int: ...
+
+
 class Journal(Protocol):
     """Writes for one execution. Each write raises ``Interrupt`` once the job is another's."""
 
     state_bytes: int
     """The size of the state when it was last written."""
+
+    @property
+    def sharing(self) -> Sharing: ...
 
     def transaction(self, committed: Callable[[], None]) -> AbstractContextManager[None]:
         """Open a transaction that calls ``committed`` before any of the job's own hooks."""
@@ -110,10 +123,3 @@ class Journal(Protocol):
     def save_is_due(self) -> bool: ...
 
     def reason_to_stop(self, advanced: bool) -> Reason | None: ...
-
-    def finished_shares(self, step: str) -> Report | None:
-        """Return the shares' joint progress if they have all succeeded."""
-
-    def share_plan(self, loop: int, source: Source[Any]) -> Plan: ...
-
-    def skips_of_other_shares(self) -> int: ...

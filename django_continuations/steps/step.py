@@ -203,7 +203,7 @@ class Step:
         count = tracker.skip_count + len(tracker.skips_in_hand)
         if (
             limit is not None
-            and count + tracker.continuation.journal.skips_of_other_shares() >= limit
+            and count + tracker.continuation.journal.sharing.skips_of_others() >= limit
         ):
             raise tracker.continuation.halt_with(
                 SkipLimitError(

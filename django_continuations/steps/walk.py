@@ -112,7 +112,7 @@ class Walk(Generic[Item]):
     def _plan(self, number: int) -> Plan:
         continuation = self.tracker.continuation
         if continuation.share:
-            plan = continuation.journal.share_plan(number, self.source)
+            plan = continuation.journal.sharing.plan(number, self.source)
             self.source.verify(plan)
             return plan
         plan = self.source.plan(count=self.total is None)
