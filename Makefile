@@ -31,7 +31,7 @@ bench: $(TEST_VENV)/installed
 	exec $(<D)/bin/python -m tests.benchmarks $(ARGS)
 
 faults: $(TEST_VENV)/installed
-	exec $(<D)/bin/python -m tests.faults $(ARGS)
+	exec $(<D)/bin/python -m tests.faults --database=$(DATABASE) $(ARGS)
 
 # pip has read dependency groups since 25.1.
 $(VENVS)/%/installed: pyproject.toml
