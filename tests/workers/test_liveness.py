@@ -228,10 +228,10 @@ def test_a_worker_leaves_run_now_alone_and_fails_it_once_dead(workers, redis):
 def test_one_inquiry_does_not_ask_a_redis_that_has_failed_it_again(redis):
     inquiry = presence.Inquiry()
     redis.stop()
-    assert not inquiry.is_vouched_for("default", 1)
+    assert not inquiry.is_vouched_for("default", 1, "token")
     redis.start()
 
     presence.vouch("default", 1)
 
-    assert not inquiry.is_vouched_for("default", 1)
-    assert presence.Inquiry().is_vouched_for("default", 1)
+    assert not inquiry.is_vouched_for("default", 1, "token")
+    assert presence.Inquiry().is_vouched_for("default", 1, "token")
