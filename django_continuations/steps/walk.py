@@ -1,9 +1,12 @@
 """The iterable that ``iterate``, ``batches`` and ``querysets`` return."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from dis import opname
 from time import monotonic
-from typing import Any, Generic, NoReturn, TypeVar
+from types import CodeType
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from django_continuations.exceptions import Interrupt, InvalidStepError
 from django_continuations.sources.base import Plan, Source
@@ -16,6 +19,21 @@ Item = TypeVar("Item")
 Read = Callable[..., Iterator[tuple[Any, ...]]]
 
 
+class Instruction(NamedTuple):
+    code: CodeType
+    offset: int
+
+    @property
+    def takes_one_item(self) -> bool:
+        """Tell whether this is the turn of a ``for`` or a ``yield from``."""
+        return opname[self.code.co_code[self.offset]] in ("FOR_ITER", "SEND")
+
+
+def _callers_instruction() -> Instruction:
+    frame = sys._getframe(2)
+    return Instruction(frame.f_code, frame.f_lasti)
+
+
 @dataclass(frozen=True)
 class Walk(Generic[Item]):
     tracker: Tracker
@@ -25,14 +43,16 @@ class Walk(Generic[Item]):
     total: int | None
     site: Site
 
-    def __length_hint__(self) -> NoReturn:
-        # list(), tuple() and sorted() ask for this before they read.
-        raise InvalidStepError(
-            f"Reading ahead of step.{self.method}() would move the cursor past items before "
-            "their work is done. Loop over it directly; for lists of items, use step.batches()."
-        )
-
     def __iter__(self) -> Iterator[Item]:
+        return self._items(opened_at=_callers_instruction())
+
+    def _items(self, opened_at: Instruction) -> Iterator[Item]:
+        # list(), tuple(), set() and their kin open the walk and read it in one instruction.
+        if _callers_instruction() == opened_at and not opened_at.takes_one_item:
+            raise InvalidStepError(
+                f"Reading ahead of step.{self.method}() would move the cursor past items before "
+                "their work is done. Loop over it directly; for lists of items, use step.batches()."
+            )
         tracker, loops = self.tracker, self.tracker.loops
         loop = self._enter()
         if loop is None:

@@ -1,6 +1,8 @@
 """`iterate`, `batches` and `querysets` as a job uses them."""
 
+from collections import deque
 from contextlib import suppress
+from itertools import chain, islice
 
 import pytest
 from django.db.models import F
@@ -467,7 +469,8 @@ def test_the_end_of_a_loop_is_fixed_at_its_first_start_even_after_a_crash(one_st
 
 
 @pytest.mark.parametrize(
-    "read", [list, tuple, sorted, lambda items: [*items], lambda items: [].extend(items)]
+    "read",
+    [list, tuple, sorted, set, deque, sum, lambda items: [*items], lambda items: [].extend(items)],
 )
 @pytest.mark.parametrize("method", ["iterate", "batches"])
 def test_reading_ahead_is_refused_before_the_cursor_moves(one_step, read, method):
@@ -475,6 +478,35 @@ def test_reading_ahead_is_refused_before_the_cursor_moves(one_step, read, method
 
     assert "use step.batches()" in failure(job)
     assert job.cursor is None
+
+
+def delegate(items):
+    yield from items
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        iter,
+        chain,
+        delegate,
+        lambda items: delegate(chain(items)),
+        lambda items: islice(items, 9),
+        lambda items: map(int, items),
+        lambda items: (item for item in items),
+        lambda items: iter(iter(items).__next__, None),
+    ],
+)
+def test_a_wrapper_that_takes_one_item_at_a_time_is_not_reading_ahead(one_step, wrap):
+    seen = []
+
+    @one_step
+    def job(self, step):
+        for item in wrap(step.iterate(range(4))):
+            seen.append(item)
+
+    stop_after(job, 2)
+    assert (finish(job).status, seen) == ("succeeded", [0, 1, 2, 3])
 
 
 def hand_then_loop(step):
