@@ -4,8 +4,16 @@ import socket
 import sys
 
 from fakeredis import TcpFakeServer
+from fakeredis.model import ClientInfo
+
+
+def describe_client(info: ClientInfo) -> bytes:
+    # The original writes addresses with a space in them, which older redis-py can't parse.
+    return " ".join(f"{key}={value}".replace(" ", "") for key, value in info.items()).encode()
+
 
 if __name__ == "__main__":
+    ClientInfo.as_bytes = describe_client  # type: ignore[method-assign,assignment]
     with TcpFakeServer(("127.0.0.1", int(sys.argv[1]))) as server:
         # It writes each reply of a pipeline separately, which Nagle's algorithm would delay.
         server.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
