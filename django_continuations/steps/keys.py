@@ -5,6 +5,7 @@ from uuid import UUID, uuid5
 
 from django_continuations.exceptions import InvalidStepError
 from django_continuations.steps import codec
+from django_continuations.steps.instruction import Instruction
 from django_continuations.steps.tracker import Tracker
 
 
@@ -13,10 +14,10 @@ class Keys:
         self._tracker = tracker
         self._place: Any = None
         self._checkpoints = 0
-        self._readers: set[object] = set()
+        self._readers: set[Instruction] = set()
 
-    def read(self, reader: object) -> str:
-        """Return the key for the present place. ``reader`` stands for the line that asks."""
+    def read(self, reader: Instruction) -> str:
+        """Return the key for the present place. ``reader`` is the code that asks."""
         tracker, loops = self._tracker, self._tracker.loops.open
         if loops and loops[-1].method == "querysets":
             raise InvalidStepError(
@@ -36,7 +37,7 @@ class Keys:
         share = continuation.share and continuation.share.number
         return str(_key(continuation.run_key, [tracker.name, share, place]))
 
-    def _refuse_sharing(self, place: Any, reader: object) -> None:
+    def _refuse_sharing(self, place: Any, reader: Instruction) -> None:
         if place != self._place:
             self._place, self._checkpoints, self._readers = place, self._tracker.checkpoints, set()
         elif reader in self._readers or self._checkpoints != self._tracker.checkpoints:

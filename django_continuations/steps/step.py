@@ -24,6 +24,7 @@ from django_continuations.sources.base import Source
 from django_continuations.sources.queryset import QuerySetSource
 from django_continuations.sources.sequence import SequenceSource
 from django_continuations.steps import codec, guard
+from django_continuations.steps.instruction import callers_instruction
 from django_continuations.steps.keys import Keys
 from django_continuations.steps.loops import Site
 from django_continuations.steps.position import TRANSIENT_ERRORS, Reason, Skip
@@ -69,8 +70,7 @@ class Step:
     @property
     def idempotency_key(self) -> str:
         """Text that names this item to an outside API, the same in every execution."""
-        caller = sys._getframe(1)
-        return self._keys.read((caller.f_code, caller.f_lasti))
+        return self._keys.read(callers_instruction())
 
     def set(self, value: Any) -> None:
         """Move the cursor, then checkpoint."""

@@ -1,15 +1,13 @@
 """The iterable that ``iterate``, ``batches`` and ``querysets`` return."""
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from dis import opname
 from time import monotonic
-from types import CodeType
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from django_continuations.exceptions import Interrupt, InvalidStepError
 from django_continuations.sources.base import Plan, Source
+from django_continuations.steps.instruction import Instruction, callers_instruction
 from django_continuations.steps.loops import Loop, Site
 from django_continuations.steps.tracker import UNCHANGED, Tracker
 
@@ -17,21 +15,6 @@ Item = TypeVar("Item")
 
 # A source's method, which yields (key, item), or (last key, number of items, batch).
 Read = Callable[..., Iterator[tuple[Any, ...]]]
-
-
-class Instruction(NamedTuple):
-    code: CodeType
-    offset: int
-
-    @property
-    def takes_one_item(self) -> bool:
-        """Tell whether this is the turn of a ``for`` or a ``yield from``."""
-        return opname[self.code.co_code[self.offset]] in ("FOR_ITER", "SEND")
-
-
-def _callers_instruction() -> Instruction:
-    frame = sys._getframe(2)
-    return Instruction(frame.f_code, frame.f_lasti)
 
 
 @dataclass(frozen=True)
@@ -44,11 +27,11 @@ class Walk(Generic[Item]):
     site: Site
 
     def __iter__(self) -> Iterator[Item]:
-        return self._items(opened_at=_callers_instruction())
+        return self._items(opened_at=callers_instruction())
 
     def _items(self, opened_at: Instruction) -> Iterator[Item]:
         # list(), tuple(), set() and their kin open the walk and read it in one instruction.
-        if _callers_instruction() == opened_at and not opened_at.takes_one_item:
+        if callers_instruction() == opened_at and not opened_at.takes_one_item:
             raise InvalidStepError(
                 f"Reading ahead of step.{self.method}() would move the cursor past items before "
                 "their work is done. Loop over it directly; for lists of items, use step.batches()."
