@@ -40,10 +40,6 @@ class Sharing:
         return Plan(*plans[name][self._job.share_index])
 
     def skips_of_others(self) -> int:
-        job = self._job
-        if not job.parent_job_id:
+        if not self._job.parent_job_id:
             return 0
-        others = BatchJob.objects.filter(
-            parent_job=job.parent_job_id, share_step=job.share_step, run_key=job.run_key
-        ).exclude(pk=job.pk)
-        return others.aggregate(count=Sum("skip_count"))["count"] or 0
+        return shares.siblings(self._job).aggregate(count=Sum("skip_count"))["count"] or 0

@@ -21,9 +21,17 @@ def of(parent: BatchJob) -> QuerySet[Any]:
     """Return the shares of the step that a parent is in."""
     if not parent.is_shared_out:
         return BatchJob.objects.none()
-    return BatchJob.objects.filter(
-        parent_job=parent.pk, share_step=parent.share_step, run_key=parent.run_key
-    ).order_by("share_index")
+    return _in_step_of(parent).filter(parent_job=parent.pk).order_by("share_index")
+
+
+def siblings(share: BatchJob) -> QuerySet[Any]:
+    """Return the other shares of a share's step."""
+    return _in_step_of(share).filter(parent_job=share.parent_job_id).exclude(pk=share.pk)
+
+
+def _in_step_of(job: BatchJob) -> QuerySet[Any]:
+    # A parent keeps the shares of its earlier steps and runs.
+    return BatchJob.objects.filter(share_step=job.share_step, run_key=job.run_key)
 
 
 def unfinished(parent: BatchJob) -> list[BatchJob]:
