@@ -15,7 +15,7 @@ from django_continuations.exceptions import (
     UnadvanceableCursorError,
 )
 from django_continuations.job import ContinuableJob
-from django_continuations.sources.csv import Csv
+from django_continuations.sources.spreadsheet.csv import Csv
 from django_continuations.steps.step import Step
 
 __all__ = [

@@ -13,7 +13,7 @@ from django.core.files.base import File
 
 from django_continuations.exceptions import InvalidValueError
 from django_continuations.files import StoredFile
-from django_continuations.steps.codec import Codec, Tag
+from django_continuations.serialization import Codec, Tag
 from django_continuations.steps.definition import signature_of
 from django_continuations.steps.state import State
 

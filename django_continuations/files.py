@@ -10,7 +10,7 @@ from django.core.exceptions import SuspiciousFileOperation
 from django.core.files.base import File
 from django.core.files.storage import Storage, storages
 
-from django_continuations import options
+from django_continuations import conf
 
 FOLDER = "continuations"
 
@@ -21,7 +21,7 @@ else:
 
 
 def storage() -> Storage:
-    return storages[options.default("storage")]
+    return storages[conf.default("storage")]
 
 
 class StoredFile(AnyFile):

@@ -6,9 +6,9 @@ from datetime import timedelta
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from django_continuations.db import Clock
 from django_continuations.models import BatchJob, Status, WaitingFor
-from django_continuations.models.database import Clock
-from django_continuations.running import liveness
+from django_continuations.recovery import liveness
 
 OVERDUE_AFTER = timedelta(minutes=15)
 

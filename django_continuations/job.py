@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
 from django.db.models.signals import class_prepared
 
 from django_continuations import registry
+from django_continuations.conf import Duration, option
 from django_continuations.exceptions import InvalidStepError
-from django_continuations.options import Duration, option
 from django_continuations.steps.definition import Definition
 
 if TYPE_CHECKING:
     from django_continuations.models import BatchJob as Base
     from django_continuations.models import BatchJobExecution
-    from django_continuations.starting import Starter
+    from django_continuations.starter import Starter
 else:
     Base = object
 
@@ -107,7 +107,7 @@ class ContinuableJob(Base):
         started_by: object = "",
     ) -> "Starter[Self]":
         """Choose how to start a job, apart from its arguments."""
-        from django_continuations.starting import Starter
+        from django_continuations.starter import Starter
 
         return Starter(cls, queue or cls.queue, run_after, once_per, str(started_by))
 

@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.core.files import File
 from django.urls import reverse
 
-from django_continuations.models import BatchJob, BatchJobEvent, Kind
+from django_continuations.models import BatchJob, BatchJobEvent, EventKind
 from services import HERE, POLL_SECONDS, Service, stop
 from shop import courier
 from shop.jobs import BackfillOrderTotals, CountSales, ImportPrices, ShipOrders
@@ -76,17 +76,17 @@ class Narrator:
         for service in self._services:
             service.check()
         events = BatchJobEvent.objects.filter(pk__gt=self._last_told, job__parent_job=None)
-        for event in events.exclude(kind=Kind.STEP_COMPLETED).select_related("job"):
+        for event in events.exclude(kind=EventKind.STEP_COMPLETED).select_related("job"):
             self._last_told = event.pk
             say(f"{event.job!s:<28} {self._describe(event)}")
 
     def _describe(self, event: BatchJobEvent) -> str:
         match event.kind:
-            case Kind.ITEM_SKIPPED:
+            case EventKind.ITEM_SKIPPED:
                 return f"Skipped line {event.cursor}: {event.message}"
-            case Kind.INTERRUPTED:
+            case EventKind.INTERRUPTED:
                 return f"{event} ({event.reason})"
-            case Kind.FAILED:
+            case EventKind.FAILED:
                 error = event.job.errors.last()
                 return f"Failed: {error}\n{'':<28} Resume it at {self._page(event.job)}"
             case _:

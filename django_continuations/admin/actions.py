@@ -9,11 +9,11 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext, ngettext_lazy
 
-from django_continuations import masking, wording
+from django_continuations import display, masking
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, Status
 from django_continuations.pruning import references
-from django_continuations.transitions import rows, shares
+from django_continuations.transitions import children, rows
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -43,7 +43,7 @@ class Action:
         for job in jobs:
             try:
                 if not is_permitted(job):
-                    raise InvalidTransitionError(_("You may not change %s.") % wording.title(job))
+                    raise InvalidTransitionError(_("You may not change %s.") % display.title(job))
                 self.run(job, by=request.user.get_username(), **options)
             except (InvalidTransitionError, BatchJob.DoesNotExist) as error:
                 reasons.append(masking.scrubbed(job, str(error)))
@@ -61,7 +61,7 @@ class Action:
 def _delete(job: BatchJob, by: str) -> None:
     with rows.locked(job.pk) as stored:
         if reason := _reason_to_keep(stored):
-            raise InvalidTransitionError(reason % wording.title(job))
+            raise InvalidTransitionError(reason % display.title(job))
         stored.delete()
 
 
@@ -72,7 +72,7 @@ def _reason_to_keep(job: BatchJob) -> str | None:
     BatchJob.objects.select_for_update().only("id").get(pk=job.pk)
     if job.status not in (Status.SUCCEEDED, Status.CANCELLED):
         return _("%s has work left: cancel it first.")
-    if shares.any_running(job):
+    if children.any_running(job):
         return _("%s has shares that are still running.")
     if references.referred_to([job.pk]):
         return _("%s is kept, since another record refers to it.")

@@ -12,7 +12,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from django_continuations import registry, wording
+from django_continuations import display, registry
 from django_continuations.admin import reading, standing
 from django_continuations.models import BatchJob, BatchJobError, Status
 
@@ -56,7 +56,7 @@ class TypeFilter(ColumnFilter):
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         names = registry.startable().keys() & registry.family(model_admin.model)
-        return sorted(((name, wording.type_name(name)) for name in names), key=lambda x: x[::-1])
+        return sorted(((name, display.type_name(name)) for name in names), key=lambda x: x[::-1])
 
 
 class QueueFilter(ColumnFilter):
@@ -81,7 +81,7 @@ def search(jobs: QuerySet[Any], text: str) -> QuerySet[Any]:
         types = [
             name
             for name in registry.startable()
-            if word.casefold() in f"{name} {wording.type_name(name)}".casefold()
+            if word.casefold() in f"{name} {display.type_name(name)}".casefold()
         ]
         errors = recent_errors.filter(exception_class__icontains=word)
         in_text = Q(type__icontains=word) | Q(started_by__icontains=word) | Exists(errors)

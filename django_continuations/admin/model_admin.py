@@ -15,11 +15,11 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_continuations import wording
+from django_continuations import db, display
 from django_continuations.admin import cells, changelist, pages, reading
 from django_continuations.admin.starting import StartingAdmin
 from django_continuations.admin.steering import SteeringAdmin
-from django_continuations.models import BatchJob, database
+from django_continuations.models import BatchJob
 
 
 class BatchJobAdmin(StartingAdmin, SteeringAdmin):
@@ -42,7 +42,7 @@ class BatchJobAdmin(StartingAdmin, SteeringAdmin):
         urls = [self.route(pattern, self.execution_view, "execution"), *super().get_urls()]
         for url in urls:
             # Under ATOMIC_REQUESTS, a bulk action would hold every job's lock until its end.
-            transaction.non_atomic_requests(database.alias())(url.callback)
+            transaction.non_atomic_requests(db.alias())(url.callback)
         return urls
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
@@ -69,7 +69,7 @@ class BatchJobAdmin(StartingAdmin, SteeringAdmin):
 
     def action_checkbox(self, obj: BatchJob) -> SafeString:
         # The stock label is str(obj), in which a job type may put anything.
-        attrs = {"class": "action-select", "aria-label": gettext("Select %s") % wording.title(obj)}
+        attrs = {"class": "action-select", "aria-label": gettext("Select %s") % display.title(obj)}
         return CheckboxInput(attrs, lambda _: False).render(helpers.ACTION_CHECKBOX_NAME, obj.pk)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:

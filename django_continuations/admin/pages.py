@@ -7,14 +7,14 @@ from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest
 from django.utils.translation import gettext as _
 
-from django_continuations import masking, registry, wording
+from django_continuations import display, masking, registry
 from django_continuations.admin import reading, standing, steps, timeline, tracebacks
-from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, Kind
+from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, EventKind
 
 PAGE_SIZE = 20
 EVENTS_PAGE_SIZE = 100
 RECENT_EXECUTIONS = 5
-REQUESTS = (Kind.PAUSED, Kind.RESUMED, Kind.CANCELLED, Kind.RESTARTED)
+REQUESTS = (EventKind.PAUSED, EventKind.RESUMED, EventKind.CANCELLED, EventKind.RESTARTED)
 
 
 def job_page(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def job_page(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
     # Share by share, as the index has them: any other order would sort them all.
     skips = job.skipped_events().order_by("-job_id", "-id")
     return {
-        "title": wording.title(job),
+        "title": display.title(job),
         "job": job,
         "standing": now,
         "is_known": registry.find(job.type) is not None,
@@ -66,7 +66,7 @@ def _traceback(job: BatchJob, error: BatchJobError | None) -> tracebacks.Traceba
 
 def _events(execution_ids: list[int]) -> QuerySet[BatchJobEvent]:
     events = BatchJobEvent.objects.filter(execution__in=execution_ids).defer("state")
-    return events.exclude(kind=Kind.ITEM_SKIPPED).order_by("-execution_id", "-id")
+    return events.exclude(kind=EventKind.ITEM_SKIPPED).order_by("-execution_id", "-id")
 
 
 def _past_skip(event_id: int) -> Q:

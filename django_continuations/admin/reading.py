@@ -7,8 +7,7 @@ from typing import Any, Generic, TypeVar
 from django.db.models import Model, Q, QuerySet
 from django.http import HttpRequest
 
-from django_continuations import wording
-from django_continuations.models import database
+from django_continuations import db, display
 
 COUNT_LIMIT = 1000
 LARGEST_ID = 2**63 - 1
@@ -35,7 +34,7 @@ class Count:
         return self.number > 0
 
     def __str__(self) -> str:
-        return wording.number(self.number) + ("+" if self.is_capped else "")
+        return display.number(self.number) + ("+" if self.is_capped else "")
 
 
 def newest(rows: QuerySet[Row], column: str, value: Any) -> QuerySet[Row]:
@@ -44,7 +43,7 @@ def newest(rows: QuerySet[Row], column: str, value: Any) -> QuerySet[Row]:
     Given ``column = value``, PostgreSQL may walk the primary key in the hope of early matches,
     and read millions of rows. Only the right index can serve this range in this order.
     """
-    lookups = ("gte", "lte") if database.connection().vendor == "postgresql" else ("exact",)
+    lookups = ("gte", "lte") if db.connection().vendor == "postgresql" else ("exact",)
     matching = rows.filter(**{f"{column}__{lookup}": value for lookup in lookups})
     return matching.order_by(f"-{column}", "-id")
 

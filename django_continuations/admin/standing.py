@@ -13,15 +13,15 @@ from redis import RedisError
 from rq.command import PUBSUB_CHANNEL_TEMPLATE
 from rq.worker import Worker
 
-from django_continuations import wording
+from django_continuations import display
 from django_continuations.admin import reading
+from django_continuations.broker import messages
+from django_continuations.broker.presence import Inquiry
 from django_continuations.exceptions import ShareFailedError
 from django_continuations.models import BatchJob, BatchJobError, Status, WaitingFor
 from django_continuations.models.progress import Progress
-from django_continuations.queues import messages
-from django_continuations.queues.presence import Inquiry
-from django_continuations.running import liveness
-from django_continuations.transitions import steering
+from django_continuations.recovery import liveness
+from django_continuations.transitions import actions
 
 BULKY_COLUMNS = ("state", "cursor", "loop_position", "share_plans")
 
@@ -89,7 +89,7 @@ class Standing:
             is_stopping = any(share.job.requested_status for share in self.shares)
             return _("Its shares will stop at their next checkpoint.") if is_stopping else ""
         left = job.run_after - timezone.now() if job.run_after else None
-        return wording.wait(job.waiting_for, left)
+        return display.wait(job.waiting_for, left)
 
     @cached_property
     def warning(self) -> str:
@@ -115,17 +115,17 @@ class Standing:
         if job.parent_job_id:
             return set()
         names = ("resume", "pause", "cancel", "restart")
-        actions = {name for name in names if steering.refusal(job, name) is None}
+        allowed = {name for name in names if actions.refusal(job, name) is None}
         if job.status == Status.CANCELLED:
-            actions.discard("cancel")
+            allowed.discard("cancel")
         if job.requested_status:
-            actions.discard("pause" if job.requested_status == Status.PAUSED else "cancel")
+            allowed.discard("pause" if job.requested_status == Status.PAUSED else "cancel")
         if any(each.job.requested_status for each in (self, *self.shares)):
-            actions.add("force_cancel")
-            actions.discard("restart")
+            allowed.add("force_cancel")
+            allowed.discard("restart")
         if self.is_dead and job.requested_status != Status.CANCELLED:
-            actions.add("resume")
-        return actions
+            allowed.add("resume")
+        return allowed
 
 
 def of(jobs: Sequence[BatchJob]) -> list[Standing]:

@@ -10,7 +10,7 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.translation import gettext as _
 
-from django_continuations import forms, registry, wording
+from django_continuations import display, forms, registry
 from django_continuations.admin.base import BaseJobAdmin
 from django_continuations.exceptions import InvalidValueError
 from django_continuations.job import ContinuableJob
@@ -85,7 +85,7 @@ class StartingAdmin(BaseJobAdmin):
             except (InvalidValueError, ImproperlyConfigured) as error:
                 form.add_error(None, str(error))
             else:
-                messages.success(request, _("Started %s.") % wording.title(job))
+                messages.success(request, _("Started %s.") % display.title(job))
                 if self.has_view_or_change_permission(request, job):
                     return HttpResponseRedirect(self.url(request, "change", job.pk))
                 return HttpResponseRedirect(context["start_url"])
@@ -98,7 +98,7 @@ class StartingAdmin(BaseJobAdmin):
         # Django gives a model without a docstring its list of fields for one.
         doc = "" if doc.startswith(f"{job_type.__name__}(id, ") else cleandoc(doc)
         return {
-            "title": wording.type_name(job_type.job_type),
+            "title": display.type_name(job_type.job_type),
             "type": job_type.job_type,
             "paragraphs": doc.split("\n\n") if doc else [],
             "url": self.url(request, "start_type", job_type.job_type),

@@ -13,12 +13,12 @@ from django.urls import URLPattern
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from django_continuations import masking, wording
+from django_continuations import display, masking
 from django_continuations.admin import actions, reading, standing
 from django_continuations.admin.actions import Action
 from django_continuations.admin.base import BaseJobAdmin
 from django_continuations.models import BatchJob
-from django_continuations.transitions.steering import reached_steps
+from django_continuations.transitions.actions import reached_steps
 
 
 class RestartForm(forms.Form):
@@ -105,7 +105,7 @@ class SteeringAdmin(BaseJobAdmin):
         if len(jobs) > reading.COUNT_LIMIT:
             del jobs[-1]
             text = _("An action takes the newest %s jobs. Filter by status, and repeat for more.")
-            messages.warning(request, text % wording.number(reading.COUNT_LIMIT))
+            messages.warning(request, text % display.number(reading.COUNT_LIMIT))
         return self._act(request, action, jobs, request.get_full_path())
 
     def _act(

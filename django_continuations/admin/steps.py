@@ -9,7 +9,7 @@ from django_continuations import masking
 from django_continuations.admin import reading
 from django_continuations.admin.standing import BULKY_COLUMNS, Standing
 from django_continuations.job import ContinuableJob
-from django_continuations.models import BatchJob, BatchJobEvent, Kind, Status
+from django_continuations.models import BatchJob, BatchJobEvent, EventKind, Status
 
 SHOWN = 50
 # Restarts repeat a step's events, so more are read than shown.
@@ -34,8 +34,8 @@ class StepRow:
 def of(standing: Standing, stopped_at: datetime | None) -> list[StepRow]:
     """``stopped_at`` is when its latest execution ended."""
     job = standing.job
-    starts = _latest(job.pk, Kind.STEP_STARTED)
-    ends = _latest(job.pk, Kind.STEP_COMPLETED)
+    starts = _latest(job.pk, EventKind.STEP_STARTED)
+    ends = _latest(job.pk, EventKind.STEP_COMPLETED)
 
     def started_at(index: int) -> datetime | None:
         return starts[index][1] if index in starts else None
@@ -69,7 +69,7 @@ def _plan(job: BatchJob) -> tuple[str, dict[int, str]]:
     recent = peers.values_list(*columns)[:PEERS_READ]
     succeeded = [pk for pk, status, parent in recent if status == Status.SUCCEEDED and not parent]
     peer = BatchJob.objects.filter(pk=max(succeeded, default=0)).defer(*BULKY_COLUMNS).first()
-    ends = _latest(peer.pk if peer else 0, Kind.STEP_COMPLETED)
+    ends = _latest(peer.pk if peer else 0, EventKind.STEP_COMPLETED)
     return "expected", {
         index: masking.scrubbed(peer, name)
         for index, (name, _) in ends.items()
@@ -77,7 +77,7 @@ def _plan(job: BatchJob) -> tuple[str, dict[int, str]]:
     }
 
 
-def _latest(job_id: int, kind: Kind) -> dict[int, tuple[str, datetime]]:
+def _latest(job_id: int, kind: EventKind) -> dict[int, tuple[str, datetime]]:
     events = reading.newest(BatchJobEvent.objects.filter(job_id=job_id), "kind", kind)
     found = list(events.values_list("step_index", "step", "created_at")[:EVENTS_READ])
     return {index: (name, at) for index, name, at in reversed(found)}

@@ -7,14 +7,14 @@ from typing import Any
 from django.conf import settings
 from django.core.checks import CheckMessage
 
-from django_continuations import arguments, options, spelling
+from django_continuations import arguments, conf, spelling
 from django_continuations.checks import steps, values
 from django_continuations.checks.messages import problem
 from django_continuations.checks.source import Source
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob
 
-OPTIONS = [name for name in options.DEFAULTS if name in vars(ContinuableJob)]
+OPTIONS = [name for name in conf.DEFAULTS if name in vars(ContinuableJob)]
 # Lower, and a project's own attributes would be taken for misspellings.
 LIKENESS = 0.8
 

@@ -10,7 +10,7 @@ from django.core.checks import CheckMessage
 from django.db.migrations.loader import MigrationLoader
 from django_rq.workers import get_worker_class
 
-from django_continuations import options, spelling
+from django_continuations import conf, spelling
 from django_continuations.checks import values
 from django_continuations.checks.messages import problem
 from django_continuations.workers import ContinuationsWorkerMixin
@@ -61,7 +61,7 @@ def check_setting() -> Iterator[CheckMessage]:
             'Write CONTINUATIONS = {"QUEUE": "default"}, for instance.',
         )
         return
-    keys = [name.upper() for name in options.DEFAULTS]
+    keys = [name.upper() for name in conf.DEFAULTS]
     for key, value in setting.items():
         if key not in keys:
             hint = spelling.suggestion(str(key), keys)

@@ -7,14 +7,14 @@ from typing import Any
 
 from django.conf import settings
 
-from django_continuations import options, spelling
+from django_continuations import conf, spelling
 
 COLLECTIONS = (list, tuple, set, frozenset)
 
 
 def _is_duration(value: Any) -> bool:
     is_number = isinstance(value, timedelta | int | float) and not isinstance(value, bool)
-    return is_number and 0 <= options.seconds(value) < math.inf
+    return is_number and 0 <= conf.seconds(value) < math.inf
 
 
 def _is_count(value: Any) -> bool:

@@ -9,10 +9,10 @@ from django.db import Error, connections
 from tqdm import tqdm
 
 from django_continuations import masking, signals
+from django_continuations.execution.context import repeating
 from django_continuations.management import terminal
 from django_continuations.models import BatchJob, BatchJobEvent
 from django_continuations.models.progress import Progress
-from django_continuations.running.host import repeating
 
 BAR_SECONDS = 0.2
 LINE_SECONDS = 30.0

@@ -11,13 +11,13 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from django_continuations import masking, spelling
+from django_continuations.execution.context import handling
 from django_continuations.forms import kinds
 from django_continuations.management import reading, records, terminal
 from django_continuations.management.progress import Follower
 from django_continuations.management.reading import Exit, stop
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob, Status
-from django_continuations.running.host import handling
 
 
 def run(out: Terminal, *, type: str, values: list[str], **options: Any) -> None:

@@ -7,17 +7,17 @@ from django.conf import settings
 from redis import RedisError
 
 from django_continuations import pruning
+from django_continuations.broker import messages
 from django_continuations.management import reading, showing
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob, Status
-from django_continuations.queues import messages
-from django_continuations.queues.sweep import Sweeper, neighbours
-from django_continuations.running import recovery
+from django_continuations.recovery import takeover
+from django_continuations.workers.sweeper import Sweeper, neighbours
 
 
 def recover(out: Terminal, **options: Any) -> None:
     running = BatchJob.objects.filter(status=Status.RUNNING).values_list("id", flat=True)
-    recovered = recovery.recover_dead(list(running))
+    recovered = takeover.recover_dead(list(running))
     for job in BatchJob.objects.filter(pk__in=recovered).order_by("id"):
         out.say(f"{job} was dead, and is {showing.standing(job)}.")
     out.say(f"Recovered {_count(len(recovered), 'dead job')}.")

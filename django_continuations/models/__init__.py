@@ -1,6 +1,6 @@
 """The records: a job, and its insert-only executions, events and errors."""
 
-from django_continuations.models.choices import Kind, Outcome, Status, WaitingFor
+from django_continuations.models.choices import EventKind, Outcome, Status, WaitingFor
 from django_continuations.models.history import BatchJobError, BatchJobEvent, BatchJobExecution
 from django_continuations.models.job import BatchJob
 
@@ -9,7 +9,7 @@ __all__ = [
     "BatchJobError",
     "BatchJobEvent",
     "BatchJobExecution",
-    "Kind",
+    "EventKind",
     "Outcome",
     "Status",
     "WaitingFor",

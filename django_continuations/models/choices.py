@@ -32,7 +32,7 @@ class Outcome(TextChoices):
     LOST = "lost", _("Lost")
 
 
-class Kind(TextChoices):
+class EventKind(TextChoices):
     """What an event records."""
 
     STEP_STARTED = "step_started", _("Step started")
@@ -53,4 +53,4 @@ class Kind(TextChoices):
     RESTARTED = "restarted", _("Restarted")
 
 
-ENDINGS = (Kind.SUCCEEDED, Kind.INTERRUPTED, Kind.FAILED, Kind.LOST)
+ENDINGS = (EventKind.SUCCEEDED, EventKind.INTERRUPTED, EventKind.FAILED, EventKind.LOST)

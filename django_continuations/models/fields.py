@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import models
 
-from django_continuations import arguments
-from django_continuations.steps import codec
+from django_continuations import arguments, serialization
 
 if TYPE_CHECKING:
     TextField = models.TextField[Any, Any]
@@ -14,7 +13,7 @@ else:
 
 
 class ValueField(TextField):
-    codec = codec.values
+    codec = serialization.values
     empty_strings_allowed = False
 
     def from_db_value(self, value: str | None, expression: Any, connection: Any) -> Any:

@@ -7,8 +7,8 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from django_continuations.models.choices import ENDINGS, Kind, Outcome
-from django_continuations.models.database import WriterQuerySet
+from django_continuations.db import WriterQuerySet
+from django_continuations.models.choices import ENDINGS, EventKind, Outcome
 from django_continuations.models.fields import ValueField
 
 
@@ -88,7 +88,7 @@ class BatchJobEvent(History):
     execution = models.ForeignKey(
         BatchJobExecution, models.CASCADE, related_name="events", null=True
     )
-    kind = models.CharField(_("kind"), max_length=20, choices=Kind)
+    kind = models.CharField(_("kind"), max_length=20, choices=EventKind)
     created_at = models.DateTimeField(_("time"), default=timezone.now)
     step = models.CharField(_("step"), max_length=200, blank=True)
     # How many steps come before that one.

@@ -10,9 +10,9 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from django_continuations import registry
+from django_continuations.db import WriterQuerySet, alias
 from django_continuations.exceptions import InvalidStepError
-from django_continuations.models.choices import Kind, Status, WaitingFor
-from django_continuations.models.database import WriterQuerySet, alias
+from django_continuations.models.choices import EventKind, Status, WaitingFor
 from django_continuations.models.fields import ArgumentsField, ValueField
 from django_continuations.models.history import BatchJobEvent, BatchJobExecution
 from django_continuations.models.progress import Progress
@@ -165,7 +165,7 @@ class BatchJob(models.Model):
             return []
         completions = BatchJobEvent.objects.filter(
             job_id=self.parent_job_id or self.pk,
-            kind=Kind.STEP_COMPLETED,
+            kind=EventKind.STEP_COMPLETED,
             step_index__lt=self.steps_done,
         )
         # After a restart, the later completion takes the place of the earlier one.
@@ -179,7 +179,7 @@ class BatchJob(models.Model):
     @property
     def is_running(self) -> bool:
         """Whether a live process holds the job right now."""
-        from django_continuations.running import liveness
+        from django_continuations.recovery import liveness
 
         return self.pk in liveness.alive([self.pk])
 
@@ -206,8 +206,8 @@ class BatchJob(models.Model):
     def skipped_events(self) -> models.QuerySet[BatchJobEvent]:
         """Return the events of skipped items, less those that a restart has gone over again."""
         jobs = [self.pk, *self.share_jobs.values_list("id", flat=True)]
-        skips = BatchJobEvent.objects.filter(job_id__in=jobs, kind=Kind.ITEM_SKIPPED)
-        restarts = self.events.filter(kind=Kind.RESTARTED).values_list("step_index", "id")
+        skips = BatchJobEvent.objects.filter(job_id__in=jobs, kind=EventKind.ITEM_SKIPPED)
+        restarts = self.events.filter(kind=EventKind.RESTARTED).values_list("step_index", "id")
         for step_index, restart in dict(restarts).items():
             skips = skips.exclude(step_index__gte=step_index, id__lt=restart)
         return skips
@@ -223,29 +223,29 @@ class BatchJob(models.Model):
 
     def resume(self, *, by: object = "") -> None:
         """Go on from the saved step and cursor."""
-        from django_continuations.running import control
+        from django_continuations import control
 
         control.resume(self, str(by))
 
     def resume_now(self, *, by: object = "") -> BatchJobExecution:
         """Go on in this process, with no Redis, and return the last execution."""
-        from django_continuations.running import inline
+        from django_continuations.execution import inline
 
         return inline.resume(self, str(by))
 
     def pause(self, *, by: object = "") -> None:
-        from django_continuations.running import control
+        from django_continuations import control
 
         control.pause(self, str(by))
 
     def cancel(self, *, force: bool = False, by: object = "") -> None:
         """End the job for good: at its next checkpoint, or with ``force`` at once."""
-        from django_continuations.running import control
+        from django_continuations import control
 
         control.cancel(self, str(by), force=force)
 
     def restart(self, from_step: str | None = None, *, by: object = "") -> None:
         """Run again from the top, or from a finished step with the state it had there."""
-        from django_continuations.running import control
+        from django_continuations import control
 
         control.restart(self, from_step, str(by))

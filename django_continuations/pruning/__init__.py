@@ -7,7 +7,8 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from django_continuations.models import BatchJob, Status, database
+from django_continuations import db
+from django_continuations.models import BatchJob, Status
 from django_continuations.pruning import references, uploads
 
 DEFAULT_AGE = timedelta(days=90)
@@ -55,7 +56,7 @@ def prune(
     last = 0
     while batch := list(old.filter(id__gt=last).values_list("id", flat=True)[:batch_size]):
         last = batch[-1]
-        with database.transaction():
+        with db.transaction():
             _prune_batch(old.filter(id__in=batch), pruned, dry_run=dry_run)
     # Only on request: a file that looks stray may be that of another database on this storage.
     if include_stray_files:

@@ -7,13 +7,8 @@ from django.apps import apps
 from django.db import models, router
 from django.db.models import Q
 
-from django_continuations.models import (
-    BatchJob,
-    BatchJobError,
-    BatchJobEvent,
-    BatchJobExecution,
-    database,
-)
+from django_continuations import db
+from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, BatchJobExecution
 
 RECORDS = (BatchJob, BatchJobExecution, BatchJobEvent, BatchJobError)
 CHUNK = 900
@@ -30,7 +25,7 @@ def referred_to(job_ids: Collection[int]) -> set[int]:
 
 
 def _locked(rows: models.QuerySet[Any]) -> models.QuerySet[Any]:
-    return rows.select_for_update() if database.connection().in_atomic_block else rows
+    return rows.select_for_update() if db.connection().in_atomic_block else rows
 
 
 def _referred_to(job_ids: Sequence[int]) -> Iterator[int]:

@@ -1,14 +1,23 @@
 """What a resumable loop needs from the thing that it walks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from django_continuations.exceptions import InvalidSourceError
 
 Item = TypeVar("Item")
 
 # An item's place in its source: an immutable, storable value, and never None.
 Key = Any
+
+
+class NoItem(NamedTuple):
+    """Stands in an item's place. The position moves to its key, unseen by the job's code."""
+
+    rejection: str | None = None
+    """Why the source refused the row at this key, which is then recorded as skipped."""
 
 
 class Plan(NamedTuple):
@@ -23,9 +32,23 @@ class Plan(NamedTuple):
     total: int | None
     """How many items that stretch holds, if they were counted."""
 
+    is_estimate: bool = False
+
+
+class Writer(Protocol):
+    """Stores some fields of a source's items, many rows to a statement."""
+
+    def is_edited(self, item: Any) -> bool:
+        """Tell whether one of the fields differs from when it was read. Raise if another does."""
+
+    def write(self, items: Sequence[Any]) -> None: ...
+
 
 class Source(ABC, Generic[Item]):
     """A collection that can be walked from just after any of its items."""
+
+    alias: str | None = None
+    """The database on which its rows can be locked and written, if there is one."""
 
     @abstractmethod
     def plan(self, *, count: bool) -> Plan:
@@ -49,6 +72,26 @@ class Source(ABC, Generic[Item]):
 
     def check_finished(self, after: Key | None) -> None:
         """Raise ``SourceChangedError`` if a resume from ``after`` could repeat a finished item."""
+
+    def refresh(self, items: Sequence[Item]) -> list[Item]:
+        """Lock the items' rows, and bring model instances up to date but for what the job has set.
+
+        Return the items whose rows are gone. The caller has a transaction open on ``alias``.
+        """
+        return []
+
+    def reread(
+        self, entries: Sequence[tuple[Key, Item]], *, always: bool = False
+    ) -> dict[Key, Item | None]:
+        """Lock the entries' rows, and return a new item for each that has changed since its read.
+
+        A row that is gone, or has left the source, gives None. With ``always``, unchanged rows get
+        a new item too. The caller has a transaction open on ``alias``.
+        """
+        return {}
+
+    def writer(self, fields: Sequence[str]) -> Writer:
+        raise InvalidSourceError("save= needs a QuerySet of model instances.")
 
     def batches(
         self, plan: Plan, after: Key | None, size: int, first_end: Key | None = None

@@ -9,16 +9,16 @@ from uuid import UUID
 
 from django.db import Error, connections
 
+from django_continuations import db, serialization
+from django_continuations.db import TRANSIENT_ERRORS
 from django_continuations.exceptions import ContinuationError, Interrupt
-from django_continuations.steps import codec, guard
 from django_continuations.steps.definition import Definition, refuse_lazy
 from django_continuations.steps.order import Order
 from django_continuations.steps.position import (
-    TRANSIENT_ERRORS,
-    Journal,
     Moment,
     Point,
     Position,
+    ProgressStore,
     Reason,
     Share,
     Skip,
@@ -33,7 +33,7 @@ Halt = TypeVar("Halt", bound=BaseException)
 class Continuation:
     def __init__(
         self,
-        journal: Journal,
+        journal: ProgressStore,
         saved: Position,
         completed: list[str],
         run_key: UUID,
@@ -88,7 +88,7 @@ class Continuation:
             raise self.halt
         self._order.finish(self.share and self.share.step)
         self.state.refuse_changes()
-        guard.check(self.connections, "The end of the job")
+        db.refuse_transaction(self.connections, "The end of the job")
         if self._order.completed:
             self.observe(Moment.BEFORE_SUCCESS, self.position())
 
@@ -109,7 +109,7 @@ class Continuation:
             is_finished = self._order.reach(step.name)
             # A tenant's alias may have been added since the execution began.
             self.connections = tuple(connections.all())
-            guard.check(self.connections, f"Step {step.name!r}")
+            db.refuse_transaction(self.connections, f"Step {step.name!r}")
             if is_finished and self.share and self.share.step == step.name:
                 raise Interrupt(Reason.SHARE_DONE)
             if is_finished:
@@ -199,7 +199,7 @@ class Continuation:
     def _enter(self, step: Definition) -> tuple[Tracker, bool]:
         saved = self._outside_steps
         resumed = saved.step is not None
-        start = codec.copy(step.start)
+        start = serialization.copy(step.start)
         if not resumed:
             saved = Position(saved.steps_done, step.name, start, state=saved.state)
         # A parent only waits in a partitioned step: it is the shares that can't be repeated.
@@ -242,7 +242,7 @@ class Continuation:
             with self.commit(completed) as about_to_commit:
                 if step.atomic:
                     work()
-                    guard.check(filter(self.journal.is_foreign, self.connections), end)
+                    db.refuse_transaction(filter(self.journal.is_foreign, self.connections), end)
                 position, skips = self._completion(tracker)
                 self.journal.complete_step(step.name, position, skips)
                 about_to_commit()

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
+from django_continuations import serialization
 from django_continuations.exceptions import InvalidStepError
-from django_continuations.steps import codec
 
 MAX_NAME_LENGTH = 200
 MAX_PARTITIONS = 1000
@@ -46,7 +46,7 @@ class Definition:
         return cls(str(name), body, _takes_step(name, body), **options)
 
     def __post_init__(self) -> None:
-        codec.check(self.start)
+        serialization.check(self.start)
         if self.partitions is None:
             return
         if type(self.partitions) is not int or not 1 <= self.partitions <= MAX_PARTITIONS:

@@ -3,8 +3,8 @@
 from typing import Any
 from uuid import UUID, uuid5
 
+from django_continuations import serialization
 from django_continuations.exceptions import InvalidStepError
-from django_continuations.steps import codec
 from django_continuations.steps.instruction import Instruction
 from django_continuations.steps.tracker import Tracker
 
@@ -50,4 +50,4 @@ class Keys:
 
 
 def _key(run_key: UUID, parts: list[Any]) -> UUID:
-    return uuid5(run_key, codec.values.dumps(parts, limited=False))
+    return uuid5(run_key, serialization.values.dumps(parts, limited=False))

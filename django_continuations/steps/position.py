@@ -6,13 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
-from django.db import InterfaceError, InternalError, OperationalError
-
 from django_continuations.sources.base import Plan, Source
-
-# A lost connection, a deadlock, a lock that timed out: nothing that the job did wrong.
-# psycopg reports a connection that drops during BEGIN or COMMIT as an InternalError.
-TRANSIENT_ERRORS = (OperationalError, InterfaceError, InternalError)
 
 
 class Reason(StrEnum):
@@ -99,7 +93,7 @@ class Sharing(Protocol):
     def skips_of_others(self) -> int: ...
 
 
-class Journal(Protocol):
+class ProgressStore(Protocol):
     """Writes for one execution. Each write raises ``Interrupt`` once the job is another's."""
 
     state_bytes: int

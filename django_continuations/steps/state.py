@@ -4,8 +4,8 @@ from collections.abc import Callable
 from itertools import chain, repeat
 from typing import Any, Self
 
+from django_continuations import serialization
 from django_continuations.exceptions import InvalidStepError
-from django_continuations.steps import codec
 
 
 def _outside_step() -> None:
@@ -19,7 +19,7 @@ class State(dict[Any, Any]):
     """A dict that notices changes to its own keys, and finds deeper ones by comparing."""
 
     def __init__(self, saved: dict[Any, Any]) -> None:
-        super().__init__(codec.copy(saved))
+        super().__init__(serialization.copy(saved))
         self._on_change: Callable[[], None] = _outside_step
         self.accept(saved)
 
@@ -30,12 +30,12 @@ class State(dict[Any, Any]):
         """Make ``snapshot`` the state as of the latest checkpoint."""
         self.snapshot = snapshot
         self._touched = False
-        self.may_differ = not codec.SCALARS.issuperset(map(type, snapshot.values()))
+        self.may_differ = not serialization.SCALARS.issuperset(map(type, snapshot.values()))
 
     def current(self) -> dict[Any, Any]:
         """Return a snapshot of the present contents: the latest one if it still holds."""
         if self._touched or (self.may_differ and self != self.snapshot):
-            snapshot: dict[Any, Any] = codec.copy(dict(self))
+            snapshot: dict[Any, Any] = serialization.copy(dict(self))
             return snapshot
         return self.snapshot
 
@@ -65,10 +65,10 @@ class State(dict[Any, Any]):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._touch()
-        codec.check(key)
+        serialization.check(key)
         # "state[key] += [item]" assigns the same list again; the checkpoint will look at it.
         if value is not self.get(key):
-            codec.check(value)
+            serialization.check(value)
         super().__setitem__(key, value)
 
     def __delitem__(self, key: Any) -> None:
@@ -116,7 +116,7 @@ def _overwrite(
 def _restored(live: Any, value: Any, reused: set[int]) -> Any:
     """Refill lists and dicts in place, since the step may hold on to them."""
     if type(value) not in (dict, list) or type(live) is not type(value) or id(live) in reused:
-        return codec.copy(value)
+        return serialization.copy(value)
     reused.add(id(live))
     if type(live) is dict:
         _overwrite(live, value, dict(live), reused)

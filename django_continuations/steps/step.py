@@ -9,6 +9,9 @@ from typing import Any, NoReturn, TypeVar
 
 from django.db.models import Model, QuerySet
 
+from django_continuations import db, serialization
+from django_continuations.conf import Duration, seconds
+from django_continuations.db import TRANSIENT_ERRORS
 from django_continuations.exceptions import (
     ContinuationError,
     Interrupt,
@@ -19,15 +22,13 @@ from django_continuations.exceptions import (
     UnadvanceableCursorError,
     describe,
 )
-from django_continuations.options import Duration, seconds
 from django_continuations.sources.base import Source
-from django_continuations.sources.queryset import QuerySetSource
+from django_continuations.sources.queryset.source import QuerySetSource
 from django_continuations.sources.sequence import SequenceSource
-from django_continuations.steps import codec, guard
 from django_continuations.steps.instruction import callers_instruction
 from django_continuations.steps.keys import Keys
 from django_continuations.steps.loops import Site
-from django_continuations.steps.position import TRANSIENT_ERRORS, Reason, Skip
+from django_continuations.steps.position import Reason, Skip
 from django_continuations.steps.tracker import UNCHANGED, Tracker
 from django_continuations.steps.walk import Read, Walk
 
@@ -59,7 +60,7 @@ class Step:
         cursor = self._tracker.shown_cursor()
         # The step gets a copy, which it may change in place and pass to set().
         if cursor is not self._lent[0]:
-            self._lent = cursor, codec.copy(cursor)
+            self._lent = cursor, serialization.copy(cursor)
         return self._lent[1]
 
     @property
@@ -86,7 +87,7 @@ class Step:
         # The guard's first test is repeated here, since a call would cost as much as the rest.
         for connection in self._connections:
             if not connection.autocommit and connection.connection is not None:
-                guard.check(self._connections)
+                db.refuse_transaction(self._connections)
         tracker = self._tracker
         if not tracker.careful:
             if from_ is None:
@@ -185,7 +186,7 @@ class Step:
         except Exception as error:
             if tracker.continuation.halt or not isinstance(error, errors):
                 raise
-            guard.mend_test_case(self._connections)
+            db.mend_test_case(self._connections)
             self._skip(error, limit)
         finally:
             tracker.skipping_outside_loops = was_outside

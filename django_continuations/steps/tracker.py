@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from django_continuations import db, serialization
 from django_continuations.exceptions import InvalidStepError, InvalidValueError
-from django_continuations.steps import codec, guard
 from django_continuations.steps.loops import Loop, Loops
 from django_continuations.steps.position import Moment, Position, Report, Skip
 
@@ -79,7 +79,9 @@ class Tracker:
         """Return the position with every change to the state, as at the end of the step."""
         # Comparing would miss a nested value that gave way to an equal one of another type.
         state = self.state
-        return self._position(codec.copy(dict(state)) if state.may_differ else state.snapshot)
+        return self._position(
+            serialization.copy(dict(state)) if state.may_differ else state.snapshot
+        )
 
     def last_item(self) -> Any:
         """Return the key or line of the item that an error happened on."""
@@ -94,7 +96,7 @@ class Tracker:
             raise self.continuation.halt
         if self.closed:
             raise InvalidStepError(f"The Step of {self.name!r} was used after its step ended.")
-        guard.check(self.connections, what)
+        db.refuse_transaction(self.connections, what)
 
     def own_cursor(self, value: Any) -> Any:
         """Return a private copy of a cursor that the step gave."""
@@ -105,8 +107,8 @@ class Tracker:
             )
         if self.loops.outermost:
             raise self.mixed_cursors()
-        codec.check(value)
-        return codec.copy(value)
+        serialization.check(value)
+        return serialization.copy(value)
 
     def mixed_cursors(self) -> InvalidStepError:
         return InvalidStepError(

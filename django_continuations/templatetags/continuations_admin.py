@@ -11,22 +11,22 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from django_continuations import masking, wording
+from django_continuations import display, masking
 from django_continuations.models import BatchJob
 from django_continuations.models.progress import Progress
 
 register = template.Library()
 
-register.filter("duration", wording.duration)
-register.filter("job_title", wording.title)
-register.filter("number", wording.number)
-register.filter("pairs", wording.pairs)
-register.filter("type_name", wording.type_name)
+register.filter("duration", display.duration)
+register.filter("job_title", display.title)
+register.filter("number", display.number)
+register.filter("pairs", display.pairs)
+register.filter("type_name", display.type_name)
 
 
 @register.filter
 def masked(value: object, job: BatchJob) -> str:
-    return wording.value(job, value)
+    return display.value(job, value)
 
 
 @register.filter
@@ -48,7 +48,7 @@ def percent(progress: Progress) -> int:
 
 @register.filter
 def reason(stored: str) -> str:
-    return str(wording.REASONS.get(stored, stored))
+    return str(display.REASONS.get(stored, stored))
 
 
 @register.filter(expects_localtime=True)
@@ -59,5 +59,5 @@ def moment(at: datetime) -> str:
 @register.filter(expects_localtime=True)
 def ago(at: datetime) -> str:
     age = timezone.now() - at
-    text = _("just now") if age.total_seconds() < 10 else _("%s ago") % wording.duration(age, 1)
+    text = _("just now") if age.total_seconds() < 10 else _("%s ago") % display.duration(age, 1)
     return format_html('<time datetime="{}" title="{}">{}</time>', at.isoformat(), moment(at), text)

@@ -5,10 +5,10 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from django_continuations.broker import messages
+from django_continuations.execution import inline, runner
+from django_continuations.execution.context import WorkerContext
 from django_continuations.models import BatchJob, BatchJobExecution, Status, WaitingFor
-from django_continuations.queues import messages
-from django_continuations.running import inline, runner
-from django_continuations.running.host import Host
 
 __tracebackhide__ = True
 
@@ -41,7 +41,7 @@ def run_round(jobs: QuerySet[Any]) -> list[int]:
     ids = []
     for job_id in list(ready.values_list("id", flat=True)):
         with messages.muted(), runner.new_token() as token:
-            if execution := runner.execute(job_id, Host(), token, early=True):
+            if execution := runner.execute(job_id, WorkerContext(), token, early=True):
                 ids.append(execution.pk)
     return ids
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django_continuations.running.runner import Runner, SimulatedCrash, observers
+from django_continuations.execution.runner import Runner, SimulatedCrash, observers
 from django_continuations.steps.position import Point
 
 _WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE)\b", re.IGNORECASE)

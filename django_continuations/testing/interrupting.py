@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from django_continuations.execution.runner import Runner
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob
-from django_continuations.running.runner import Runner
 from django_continuations.signals import execution_failed
 from django_continuations.steps.position import Moment, Point
 from django_continuations.testing.faults import crash, observing, stop

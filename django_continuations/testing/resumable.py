@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from django_continuations.arguments import discard_files, keep
+from django_continuations.execution import inline
 from django_continuations.job import ContinuableJob
-from django_continuations.running import inline
 from django_continuations.testing import trials
 from django_continuations.testing.executing import MAX_ROUNDS
 from django_continuations.testing.interrupting import check_job_type

@@ -12,9 +12,9 @@ from uuid import UUID, uuid4
 from django.db.models import Q
 
 from django_continuations.arguments import discard_files
+from django_continuations.execution.runner import Runner
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob, BatchJobError, Status
-from django_continuations.running.runner import Runner
 from django_continuations.steps.position import Moment, Point
 from django_continuations.testing import faults
 from django_continuations.testing.executing import EndlessError, run_until_done

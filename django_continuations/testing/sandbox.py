@@ -11,7 +11,7 @@ from django.db import connections, transaction
 from django.test import override_settings
 from django.test.testcases import DatabaseOperationForbidden
 
-from django_continuations.queues import messages
+from django_continuations.broker import messages
 
 logger = logging.getLogger("django_continuations")
 

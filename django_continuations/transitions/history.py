@@ -6,11 +6,11 @@ from functools import partial
 from traceback import format_exception
 from typing import Any
 
-from django_continuations import masking
+from django_continuations import db, masking
 from django_continuations.exceptions import describe
-from django_continuations.models import BatchJob, BatchJobError, BatchJobExecution, database
-from django_continuations.transitions import announcing
-from django_continuations.transitions.text import storable
+from django_continuations.models import BatchJob, BatchJobError, BatchJobExecution
+from django_continuations.serialization import storable
+from django_continuations.transitions import notify
 
 MAX_TRACEBACK_LENGTH = 100_000
 
@@ -19,7 +19,7 @@ def add_execution(job: BatchJob, worker_name: str = "") -> BatchJobExecution:
     execution: BatchJobExecution = BatchJobExecution.objects.create(
         job_id=job.pk, hostname=socket.gethostname(), pid=os.getpid(), worker_name=worker_name
     )
-    announcing.execution(job, execution)
+    notify.execution(job, execution)
     return execution
 
 
@@ -36,4 +36,4 @@ def add_error(job: BatchJob, execution_id: int, error: BaseException, item: Any 
         item=item,
     )
     # A log handler may send mail, which is no work to hold the job's lock for.
-    database.after_commit(partial(announcing.error, job, error))
+    db.after_commit(partial(notify.error, job, error))

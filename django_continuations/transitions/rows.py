@@ -11,9 +11,10 @@ from django.db.models import QuerySet
 from django.db.models.expressions import Combinable
 from django.utils import timezone
 
+from django_continuations import db
 from django_continuations.exceptions import InvalidTransitionError
-from django_continuations.models import BatchJob, BatchJobEvent, Kind, Status, database
-from django_continuations.transitions import announcing
+from django_continuations.models import BatchJob, BatchJobEvent, EventKind, Status
+from django_continuations.transitions import notify
 
 FINISHED = (Status.FAILED, Status.CANCELLED, Status.SUCCEEDED)
 
@@ -54,9 +55,9 @@ def transaction() -> Iterator[None]:
 
     A process that freezes in one holds a job that no lease covers, so PostgreSQL is told to end it.
     """
-    connection = database.connection()
+    connection = db.connection()
     is_own = connection.get_autocommit()
-    with database.transaction():
+    with db.transaction():
         if is_own and connection.vendor == "postgresql":
             with connection.cursor() as cursor:
                 cursor.execute(
@@ -67,7 +68,7 @@ def transaction() -> Iterator[None]:
 
 
 def for_update(jobs: QuerySet[Any], *, wait: bool = True) -> QuerySet[Any]:
-    features = database.connection().features
+    features = db.connection().features
     return jobs.select_for_update(
         # The weaker lock lets a host's rows go on referring to the job.
         no_key=features.has_select_for_no_key_update,
@@ -100,7 +101,7 @@ def move(job: BatchJob, status: str, **changes: Any) -> None:
     }
     if job.status not in SOURCES[status] or not change(job, **changes):
         raise InvalidTransitionError(f"{job} is {job.status}, so it can't become {status}.")
-    announcing.status(job)
+    notify.status(job)
 
 
 def change(job: BatchJob, **changes: Any) -> bool:
@@ -116,10 +117,10 @@ def change(job: BatchJob, **changes: Any) -> bool:
     return True
 
 
-def record(job: BatchJob, kind: Kind, **fields: Any) -> BatchJobEvent:
+def record(job: BatchJob, kind: EventKind, **fields: Any) -> BatchJobEvent:
     """Add an event, by default at the job's saved position."""
     position = {"step": job.current_step or "", "step_index": job.steps_done, "cursor": job.cursor}
     event = BatchJobEvent(job_id=job.pk, kind=kind.value, **{**position, **fields})
-    event.save(force_insert=True, using=database.alias())
-    announcing.event(job, event)
+    event.save(force_insert=True, using=db.alias())
+    notify.event(job, event)
     return event

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 from django.utils import translation
 
-from django_continuations import wording
+from django_continuations import display
 from django_continuations.admin import pages, tracebacks
 from django_continuations.models import BatchJob
 from tests.admin.visiting import LIST, add_rows, buttons, job_that_is, run, text, url
@@ -209,7 +209,7 @@ def test_a_locale_changes_numbers_but_not_addresses_or_drawings(admin_client, se
     [(-1, "0 ms"), (0.25, "250 ms"), (2.5, "2.5 s"), (60, "1 min"), (90061, "1 d 1 h")],
 )
 def test_a_duration_reads_in_its_two_largest_units(seconds, words):
-    assert wording.duration(timedelta(seconds=seconds)) == words
+    assert display.duration(timedelta(seconds=seconds)) == words
 
 
 def test_a_traceback_points_past_libraries_at_the_projects_own_line():

@@ -6,7 +6,7 @@ from statistics import median
 import django_rq
 from django.db.models import Max, Min
 
-from django_continuations.queues import messages
+from django_continuations.broker import messages
 from tests.benchmarks import tables
 from tests.benchmarks.app.jobs import Steps
 from tests.benchmarks.app.models import Row, query

@@ -18,8 +18,8 @@ class FaultsConfig(AppConfig):
 
 
 def shorten_lease():
-    from django_continuations.queues import presence
-    from django_continuations.running import liveness
+    from django_continuations.broker import presence
+    from django_continuations.recovery import liveness
 
     patch.object(liveness, "LEASE_SECONDS", LEASE_SECONDS).start()
     patch.object(presence, "VOUCH_SECONDS", LEASE_SECONDS).start()
@@ -28,8 +28,8 @@ def shorten_lease():
 
 def remove_fence():
     """Let an execution save whoever owns its job, and never learn that it was replaced."""
-    from django_continuations.running import journal
+    from django_continuations.execution import store
 
     unfenced = property(lambda self: f"WHERE id = {self.job.pk}", lambda self, value: None)
-    journal.Journal._fence = unfenced
-    journal.Journal.is_replaced = property(lambda self: False, lambda self, value: None)
+    store.ProgressStore._fence = unfenced
+    store.ProgressStore.is_replaced = property(lambda self: False, lambda self, value: None)

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 
 from django.db.models import Count, Sum
 
-from django_continuations.models import BatchJob, BatchJobError, Kind, Status
+from django_continuations.models import BatchJob, BatchJobError, EventKind, Status
 from django_continuations.models.choices import ENDINGS
 from tests.faults.workload import TRANSIENT
 from tests.testapp.jobs.bank import WAIT_SECONDS, LimitedTransfers
@@ -80,19 +80,19 @@ def _executions(job):
         if later.started_at < ending.created_at or events[later.pk][0].pk < ending.pk:
             yield f"executions {earlier.pk} and {later.pk} overlap"
     endings = [ending.kind for _, ending in _spans(job)]
-    if endings[-1:] != [Kind.SUCCEEDED] or Kind.SUCCEEDED in endings[:-1]:
+    if endings[-1:] != [EventKind.SUCCEEDED] or EventKind.SUCCEEDED in endings[:-1]:
         yield f"its executions ended as {endings}"
 
 
 def _steps(job):
     names = [job.share_step] if job.parent_job_id else job.step_names()
-    marks = (Kind.STEP_STARTED, Kind.STEP_COMPLETED)
+    marks = (EventKind.STEP_STARTED, EventKind.STEP_COMPLETED)
     found, current = [], None
     for event in job.events.all():
         if event.kind in marks:
             found.append((event.kind, event.step))
-            current = event.step if event.kind == Kind.STEP_STARTED else None
-        elif event.kind == Kind.STEP_RESUMED and event.step != current:
+            current = event.step if event.kind == EventKind.STEP_STARTED else None
+        elif event.kind == EventKind.STEP_RESUMED and event.step != current:
             yield f"step {event.step!r} was resumed while the open step was {current!r}"
     if found != [(kind, name) for name in names for kind in marks]:
         yield f"its steps did not each start and complete once, in order: {found}"
@@ -117,9 +117,11 @@ def _waits(job):
 
 
 def _pauses(job):
-    steering = [event for event in job.events.all() if event.kind in (Kind.PAUSED, Kind.RESUMED)]
+    steering = [
+        event for event in job.events.all() if event.kind in (EventKind.PAUSED, EventKind.RESUMED)
+    ]
     for event, following in pairwise(steering):
-        for execution in job.executions.all() if event.kind == Kind.PAUSED else ():
+        for execution in job.executions.all() if event.kind == EventKind.PAUSED else ():
             if event.created_at < execution.started_at < following.created_at:
                 yield f"execution {execution.pk} began while the job was paused"
 

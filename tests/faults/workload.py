@@ -8,8 +8,8 @@ from itertools import count, cycle
 
 from django.db.models import OuterRef, Subquery
 
-from django_continuations import InvalidTransitionError
-from django_continuations.models import BatchJob, BatchJobExecution, Status, database
+from django_continuations import InvalidTransitionError, db
+from django_continuations.models import BatchJob, BatchJobExecution, Status
 from tests.testapp.jobs import bank
 from tests.testapp.models.bank import BankAccount, BankTransfer
 
@@ -87,7 +87,7 @@ class Workload:
             self.abandoned.add(job.pk)
 
     def _enqueue(self, job_type, batch):
-        with database.transaction():
+        with db.transaction():
             accounts = [BankAccount.objects.create(batch=batch) for _ in range(ACCOUNTS)]
             pairs = [self._random.sample(accounts, 2) for _ in range(self._random.randint(20, 50))]
             BankTransfer.objects.bulk_create(

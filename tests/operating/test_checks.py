@@ -6,7 +6,7 @@ from django.core.checks import run_checks
 from django.db import models
 from django.test.utils import isolate_apps
 
-from django_continuations import ContinuableJob, options, registry
+from django_continuations import ContinuableJob, conf, registry
 from django_continuations.checks import check_job_types, check_project, job_types, values
 from django_continuations.models import BatchJob
 
@@ -161,7 +161,7 @@ def test_a_perform_may_use_the_listed_steps_or_replace_inherited_ones(define):
 
 
 def test_every_option_has_a_rule_that_its_default_passes():
-    assert not any(values.advice(name, value) for name, value in options.DEFAULTS.items())
+    assert not any(values.advice(name, value) for name, value in conf.DEFAULTS.items())
 
 
 @pytest.mark.parametrize(

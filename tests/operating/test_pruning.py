@@ -7,7 +7,8 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_continuations.models import BatchJob, BatchJobEvent, BatchJobExecution, database
+from django_continuations import db
+from django_continuations.models import BatchJob, BatchJobEvent, BatchJobExecution
 from django_continuations.pruning import prune
 from tests.testapp.jobs.operated import OperatedCount, OperatedSkipper, OperatedUpload
 from tests.testapp.models.referrers import JobReferrer
@@ -122,14 +123,14 @@ def test_each_batch_is_a_transaction_and_costs_the_same_however_many_jobs_it_has
 
 
 def test_a_job_that_is_restarted_just_before_its_batch_stays(monkeypatch):
-    job, begin = OperatedCount.run_now().job, database.transaction
+    job, begin = OperatedCount.run_now().job, db.transaction
 
     def restart_first():
-        monkeypatch.setattr(database, "transaction", begin)
+        monkeypatch.setattr(db, "transaction", begin)
         job.restart()
         return begin()
 
-    monkeypatch.setattr(database, "transaction", restart_first)
+    monkeypatch.setattr(db, "transaction", restart_first)
     assert prune(timedelta(0)).jobs == 0
     assert statuses() == ["enqueued"]
 

@@ -8,11 +8,11 @@ import pytest
 from django.db import connections, transaction
 
 from django_continuations import CheckpointError, InvalidTransitionError
+from django_continuations.broker import messages
+from django_continuations.execution import runner
 from django_continuations.models import BatchJob
-from django_continuations.queues import messages
-from django_continuations.running import runner
 from django_continuations.testing import crash_during_step
-from django_continuations.transitions import ownership
+from django_continuations.transitions import executions
 from tests.steps.jobs import Flaky, outcomes, reasons, trace, traces
 
 
@@ -209,7 +209,7 @@ def test_it_takes_over_the_slot_of_a_dead_job_with_no_worker_to_help(counting):
     job_type = counting(concurrency=1)
     dead = job_type.enqueue()
     with runner.new_token() as token:
-        ownership.claim_inline(dead.pk, token, None)
+        executions.claim_inline(dead.pk, token, None)
     BatchJob.objects.update(heartbeat_at=0)
 
     assert job_type.run_now().succeeded

@@ -3,9 +3,9 @@
 import pytest
 
 from django_continuations import InvalidTransitionError
+from django_continuations.execution import runner
+from django_continuations.execution.context import WorkerContext
 from django_continuations.models import BatchJob
-from django_continuations.running import runner
-from django_continuations.running.host import Host
 from django_continuations.testing import interrupt_during_step
 from tests.steps.jobs import Flaky, failure, finish, outcomes, run_once, run_out, trace, traces
 
@@ -13,7 +13,7 @@ from tests.steps.jobs import Flaky, failure, finish, outcomes, run_once, run_out
 def deliver(job):
     """Do what a worker does with a message, which may be stale or doubled."""
     with runner.new_token() as token:
-        return runner.execute(job.pk, Host(), token, early=True)
+        return runner.execute(job.pk, WorkerContext(), token, early=True)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Drives a source as a loop does, with plans and keys passing through the codec."""
 
+from django_continuations.serialization import values
 from django_continuations.sources.base import Plan
-from django_continuations.steps.codec import values
 
 
 def stored(value):

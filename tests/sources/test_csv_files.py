@@ -15,7 +15,7 @@ from django.db.models import FileField
 from django.db.models.fields.files import FieldFile
 
 from django_continuations.exceptions import InvalidSourceError
-from django_continuations.sources.csv import Csv
+from django_continuations.sources.spreadsheet.csv import Csv
 from tests.sources.resuming import walk, walk_with_stops
 
 DATA = 'id,name\r\n1,"Zoë\r\nLi"\r\n2,Bo\r\n'.encode()
@@ -154,7 +154,7 @@ def test_what_cannot_be_opened_says_why(path, make, cause):
 
 def test_csv_works_before_settings_are_loaded(path):
     program = (
-        "import sys; from django_continuations.sources.csv import Csv; "
+        "import sys; from django_continuations.sources.spreadsheet.csv import Csv; "
         "print(Csv(sys.argv[1]).plan(count=True).total)"
     )
     environment = {k: v for k, v in os.environ.items() if k != "DJANGO_SETTINGS_MODULE"}

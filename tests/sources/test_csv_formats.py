@@ -9,8 +9,8 @@ import pytest
 from django.core.files.base import ContentFile
 
 from django_continuations.exceptions import InvalidSourceError
-from django_continuations.sources.csv import Csv
-from django_continuations.sources.csv_layout import MAX_TITLE_ROWS
+from django_continuations.sources.spreadsheet.csv import Csv
+from django_continuations.sources.spreadsheet.layout import MAX_TITLE_ROWS
 from tests.sources.resuming import walk, walk_with_stops
 
 COLUMNS = ["id", "name"]

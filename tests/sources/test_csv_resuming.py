@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_continuations.exceptions import SourceChangedError
-from django_continuations.sources.csv import Csv
-from django_continuations.sources.files import BLOCK_BYTES
 from django_continuations.sources.sequence import SequenceSource
+from django_continuations.sources.spreadsheet.content import BLOCK_BYTES
+from django_continuations.sources.spreadsheet.csv import Csv
 from tests.sources.resuming import stored_plan, walk, walk_with_stops
 
 

@@ -9,8 +9,8 @@ from django.db.models import Count, F
 from django.test.utils import CaptureQueriesContext
 
 from django_continuations.exceptions import SourceChangedError
-from django_continuations.sources import queryset as module
-from django_continuations.sources.queryset import QuerySetSource
+from django_continuations.sources.queryset import source as module
+from django_continuations.sources.queryset.source import QuerySetSource
 from tests.sources.walking import begin, stored, walk
 from tests.testapp.models.library import Atlas, Book, PairKeyed, Shelf, Topic, UuidKeyed
 

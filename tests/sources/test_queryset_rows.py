@@ -5,7 +5,7 @@ from django.db.models import Count, F, OuterRef, Subquery, Sum, Window
 from django.db.models.functions import Now, Random, Rank
 
 from django_continuations.exceptions import InvalidSourceError, SourceChangedError
-from django_continuations.sources.queryset import QuerySetSource
+from django_continuations.sources.queryset.source import QuerySetSource
 from tests.sources.walking import assert_walks, begin, walk
 from tests.testapp.models.library import Atlas, Book, Shelf, Specimen, Topic
 

@@ -2,9 +2,9 @@
 
 from itertools import islice
 
+from django_continuations.serialization import values
 from django_continuations.sources.base import Plan
-from django_continuations.sources.queryset import QuerySetSource
-from django_continuations.steps.codec import values
+from django_continuations.sources.queryset.source import QuerySetSource
 
 
 def stored(value):

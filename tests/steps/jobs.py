@@ -4,8 +4,8 @@ import pytest
 from django.apps import apps
 
 from django_continuations import ContinuableJob, registry
+from django_continuations.broker import messages
 from django_continuations.models import BatchJob
-from django_continuations.queues import messages
 from django_continuations.testing import run_enqueued_jobs
 from tests.testapp.models import Row, Trace
 

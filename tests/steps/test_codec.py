@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_continuations.exceptions import InvalidValueError
-from django_continuations.steps.codec import MAX_BYTES, Codec, Tag, check, copy, values
+from django_continuations.serialization import MAX_BYTES, Codec, Tag, check, copy, values
 
 BERLIN = ZoneInfo("Europe/Berlin")
 ZONES = st.sampled_from([None, UTC, BERLIN, timezone(timedelta(hours=-3, minutes=-30))])

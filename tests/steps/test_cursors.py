@@ -8,8 +8,8 @@ from uuid import UUID
 import pytest
 
 from django_continuations import Interrupt
-from django_continuations.running import runner
-from django_continuations.running.host import Host
+from django_continuations.execution import runner
+from django_continuations.execution.context import WorkerContext
 from django_continuations.testing import interrupt_during_step
 from tests.steps.jobs import Flaky, failure, finish, outcomes, reasons, run_once
 from tests.testapp.models import Row
@@ -280,7 +280,7 @@ def test_an_interrupt_that_the_job_raises_itself_fails_it(one_step, atomic):
 
 def run_on_stopping_worker(job):
     with runner.new_token() as token:
-        runner.execute(job.pk, Host(stopping=True), token)
+        runner.execute(job.pk, WorkerContext(stopping=True), token)
     job.refresh_from_db()
 
 

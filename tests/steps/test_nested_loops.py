@@ -7,7 +7,7 @@ from django.db import connection
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from django_continuations.running.runner import SimulatedCrash
+from django_continuations.execution.runner import SimulatedCrash
 from django_continuations.testing.interrupting import observing
 from tests.steps.jobs import finish, run_once, trace, traces
 

@@ -7,9 +7,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from django_continuations.execution import runner
+from django_continuations.execution.context import WorkerContext
 from django_continuations.models import BatchJob
-from django_continuations.running import runner
-from django_continuations.running.host import Host
 from django_continuations.steps import tracker
 from django_continuations.testing import interrupt_during_step
 from tests.steps.jobs import failure, finish, make_rows, reasons, run_once, trace, traces
@@ -96,7 +96,7 @@ def test_a_wait_gives_up_the_worker_and_comes_back_to_the_cursor_for_free(one_st
     assert (run_once(job).status, reasons(job)) == ("enqueued", ["waiting"])
     assert earliest <= job.run_after <= timezone.now() + timedelta(minutes=1)
     with runner.new_token() as token:
-        assert runner.execute(job.pk, Host(), token) is None
+        assert runner.execute(job.pk, WorkerContext(), token) is None
     assert finish(job).state == {"polled": True, "cursor": 1}
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from django_continuations.running import pacing
+from django_continuations.execution import pacing
 from tests.steps.jobs import finish
 
 

@@ -8,7 +8,8 @@ from itertools import count
 
 import pytest
 
-from django_continuations.steps import codec, tracker
+from django_continuations import serialization
+from django_continuations.steps import tracker
 from django_continuations.testing import crash_during_step, interrupt_during_step
 from tests.steps.jobs import Flaky, failure, finish, outcomes, run_once, run_out
 from tests.support.waiting import wait_until
@@ -200,13 +201,13 @@ def slow_snapshots(monkeypatch):
 
 
 def test_a_large_state_is_not_copied_for_every_item(one_step, monkeypatch):
-    copies, real = [], codec.copy
+    copies, real = [], serialization.copy
 
     def counting(value):
         copies.append(type(value) is dict)
         return real(value)
 
-    monkeypatch.setattr(codec, "copy", counting)
+    monkeypatch.setattr(serialization, "copy", counting)
     job = finish(collect(one_step, Flaky(), 20_000))
 
     assert job.state["seen"] == list(range(20_000))

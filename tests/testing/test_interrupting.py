@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from django_continuations.running.runner import observers
+from django_continuations.execution.runner import observers
 from django_continuations.testing import (
     crash_during_step,
     interrupt_after_step,

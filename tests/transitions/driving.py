@@ -6,18 +6,18 @@ from contextlib import ExitStack, closing
 
 from django.db import connection
 
-from django_continuations.models import BatchJob, Kind
-from django_continuations.running import outcome, recovery
-from django_continuations.running.host import Host
-from django_continuations.running.journal import Journal
-from django_continuations.running.runner import new_token
+from django_continuations.execution.context import WorkerContext
+from django_continuations.execution.runner import new_token
+from django_continuations.execution.store import ProgressStore
+from django_continuations.models import BatchJob, EventKind
+from django_continuations.recovery import takeover
 from django_continuations.steps.position import Position, Reason
-from django_continuations.transitions import ownership, rows
-from django_continuations.transitions.ownership import Ending
+from django_continuations.transitions import executions, policy, rows
+from django_continuations.transitions.executions import Ending
 
-SUCCESS = Ending(Kind.SUCCEEDED)
+SUCCESS = Ending(EventKind.SUCCEEDED)
 SHARES = 2
-SHARING = Ending(Kind.INTERRUPTED, Reason.SHARING, partitions=SHARES)
+SHARING = Ending(EventKind.INTERRUPTED, Reason.SHARING, partitions=SHARES)
 
 
 class Driver:
@@ -33,20 +33,20 @@ class Driver:
         return self._tokens.enter_context(new_token())
 
     def claim(self, job):
-        return ownership.claim(job.pk, self.token(), "driver")
+        return executions.claim(job.pk, self.token(), "driver")
 
     def save(self, claim, cursor, *, advanced=True):
         position = Position(step="work", cursor=cursor, advanced=advanced)
-        Journal(claim, Host()).save(position, ())
+        ProgressStore(claim, WorkerContext()).save(position, ())
 
     def end(self, claim, ending=SUCCESS):
-        with ownership.family_transaction(claim.job) as parent:
+        with executions.family_transaction(claim.job) as parent:
             job = rows.lock(claim.job.pk)
             assert job.execution_token == claim.job.execution_token
-            ownership.end(job, parent, claim.execution.pk, ending, outcome.decide(job, ending))
+            executions.end(job, parent, claim.execution.pk, ending, policy.decide(job, ending))
 
     def lose(self, claim):
-        return recovery.recover(claim.job.pk, claim.job.execution_token)
+        return takeover.recover(claim.job.pk, claim.job.execution_token)
 
     def share_out(self, job):
         """Take a job to its partitioned step, and return the claims of its running shares."""

@@ -3,14 +3,14 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from django_continuations.models import Kind
+from django_continuations.models import EventKind
 from django_continuations.steps.position import Reason
-from django_continuations.transitions import ownership
-from django_continuations.transitions.ownership import Claim, Ending
+from django_continuations.transitions import executions
+from django_continuations.transitions.executions import Claim, Ending
 from tests.testapp.jobs.transitions import Puppet, SoloPuppet
 from tests.transitions.driving import SHARING, stored
 
-STOP = Ending(Kind.INTERRUPTED, Reason.STOPPING)
+STOP = Ending(EventKind.INTERRUPTED, Reason.STOPPING)
 
 
 @pytest.mark.parametrize("action", ["pause", "cancel"])
@@ -46,8 +46,8 @@ def test_an_inline_run_gets_no_slot_that_is_held(driver):
     driver.claim(SoloPuppet.enqueue())
     job = SoloPuppet.enqueue()
 
-    with pytest.raises(ownership.NoSlotError):
-        ownership.claim_inline(job.pk, driver.token(), "")
+    with pytest.raises(executions.NoSlotError):
+        executions.claim_inline(job.pk, driver.token(), "")
 
     assert (stored(job).status, job.events.count()) == ("enqueued", 0)
 
@@ -78,20 +78,20 @@ def test_handing_out_shares_ends_a_row_of_crashes(driver):
 
 def test_a_pause_between_two_inline_shares_reaches_the_next_one(driver):
     job = Puppet.enqueue()
-    claim = ownership.claim_inline(job.pk, driver.token(), "")
+    claim = executions.claim_inline(job.pk, driver.token(), "")
     driver.save(claim, None)
     driver.end(claim, SHARING)
     job.pause()
 
-    share = ownership.claim_inline(job.shares("work")[0].pk, driver.token(), None)
+    share = executions.claim_inline(job.shares("work")[0].pk, driver.token(), None)
 
     assert share.job.requested_status == "paused"
 
 
 def test_an_inline_run_paused_in_a_wait_keeps_the_rest_of_it(driver):
     job = Puppet.enqueue()
-    claim = ownership.claim_inline(job.pk, driver.token(), "")
-    driver.end(claim, Ending(Kind.INTERRUPTED, Reason.WAITING, wait=3600))
+    claim = executions.claim_inline(job.pk, driver.token(), "")
+    driver.end(claim, Ending(EventKind.INTERRUPTED, Reason.WAITING, wait=3600))
     driver.end(Claim(claim.job, job.latest_execution), STOP)
 
     job.resume()

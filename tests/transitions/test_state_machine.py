@@ -19,12 +19,12 @@ from hypothesis.stateful import (
 )
 
 from django_continuations import Interrupt, InvalidTransitionError
-from django_continuations.models import BatchJob, BatchJobEvent, BatchJobExecution, Kind
+from django_continuations.broker import messages
+from django_continuations.models import BatchJob, BatchJobEvent, BatchJobExecution, EventKind
 from django_continuations.models.choices import ENDINGS
-from django_continuations.queues import messages
 from django_continuations.steps.position import Reason
-from django_continuations.transitions import queueing
-from django_continuations.transitions.ownership import Ending
+from django_continuations.transitions import enqueue
+from django_continuations.transitions.executions import Ending
 from tests.testapp.jobs.transitions import DuoPuppet, Puppet, SoloPuppet
 from tests.transitions import model
 from tests.transitions.driving import SHARING, SUCCESS, Driver
@@ -32,10 +32,10 @@ from tests.transitions.driving import SHARING, SUCCESS, Driver
 HOUR = timedelta(hours=1)
 ENDS = {
     "success": SUCCESS,
-    "stop": Ending(Kind.INTERRUPTED, Reason.STOPPING),
-    "wait": Ending(Kind.INTERRUPTED, Reason.WAITING, wait=HOUR.total_seconds()),
-    "bug": Ending(Kind.FAILED, error=ValueError("A bug.")),
-    "transient": Ending(Kind.FAILED, error=OperationalError("The connection dropped.")),
+    "stop": Ending(EventKind.INTERRUPTED, Reason.STOPPING),
+    "wait": Ending(EventKind.INTERRUPTED, Reason.WAITING, wait=HOUR.total_seconds()),
+    "bug": Ending(EventKind.FAILED, error=ValueError("A bug.")),
+    "transient": Ending(EventKind.FAILED, error=OperationalError("The connection dropped.")),
     "sharing": SHARING,
 }
 picks = st.integers(0, 11)
@@ -89,7 +89,7 @@ class Transitions(RuleBasedStateMachine):
     @rule()
     def let_time_pass(self):
         BatchJob.objects.exclude(run_after=None).update(run_after=timezone.now() - HOUR)
-        queueing.send_anew(BatchJob.objects.exclude(wake_at=None), 100)
+        enqueue.send_anew(BatchJob.objects.exclude(wake_at=None), 100)
         for job in self.instances:
             if job.waits_for == "time":
                 job.waits_for = ""

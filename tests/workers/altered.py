@@ -11,8 +11,8 @@ from django.utils import timezone
 from rq import Queue
 
 from django_continuations import registry, workers
-from django_continuations.queues import presence
-from django_continuations.running import liveness
+from django_continuations.broker import presence
+from django_continuations.recovery import liveness
 from tests.testapp.jobs.fleet import FAULT
 
 SHORT_LEASE_SECONDS = 4

@@ -6,9 +6,9 @@ import psutil
 import pytest
 from django.db import connection
 
+from django_continuations.broker import presence
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob
-from django_continuations.queues import presence
 from tests.support.workers import has_ended
 from tests.testapp.jobs.fleet import (
     ARRIVED,

@@ -5,8 +5,9 @@ import signal
 import django_rq
 import pytest
 
+from django_continuations.broker import messages
 from django_continuations.exceptions import InvalidTransitionError
-from django_continuations.queues import messages, sweep
+from django_continuations.workers import sweeper
 from tests.testapp.jobs.fleet import (
     FAULT,
     FINISH,
@@ -170,13 +171,13 @@ def test_flushed_jobs_run_once_each_and_in_order(workers, redis):
 def test_more_lost_messages_than_one_sweep_sends_all_come_back(
     redis, transactional_db, monkeypatch
 ):
-    monkeypatch.setattr(sweep, "BATCH", 2)
+    monkeypatch.setattr(sweeper, "BATCH", 2)
     with messages.muted():
         jobs = [FleetNote.enqueue() for _ in range(5)]
-    sweeper = sweep.Sweeper("default")
+    sweep = sweeper.Sweeper("default")
 
     for _ in range(4):
-        sweeper.sweep_now()
+        sweep.sweep_now()
 
     assert [message.args[0] for message in django_rq.get_queue().jobs] == [job.pk for job in jobs]
 

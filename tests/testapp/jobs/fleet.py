@@ -14,8 +14,8 @@ from django.db import OperationalError, connection, transaction
 from django.db.models import F
 
 from django_continuations import ContinuableJob, Csv
+from django_continuations.broker import messages
 from django_continuations.models import BatchJob
-from django_continuations.queues import messages
 from tests.testapp.models import Row, Trace
 from tests.testapp.models.referrers import JobReferrer
 

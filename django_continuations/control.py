@@ -1,0 +1,43 @@
+"""``resume``, ``pause``, ``cancel`` and ``restart`` as a job's methods do them."""
+
+from django_continuations.execution import inline, runner
+from django_continuations.models import BatchJob, Status
+from django_continuations.recovery import liveness, takeover
+from django_continuations.serialization import storable
+from django_continuations.transitions import actions
+
+
+def resume(job: BatchJob, actor: str) -> None:
+    target = job.parent_job or job
+    was_dead = target.pk in takeover.recover_family(target)
+    # Recovery may have enqueued it already, which is all that was asked for.
+    if not (was_dead and BatchJob.objects.filter(pk=target.pk, status=Status.ENQUEUED).exists()):
+        inline.run_if_synchronous(actions.resume(target.pk, storable(actor)))
+    _refresh(job)
+
+
+def pause(job: BatchJob, actor: str) -> None:
+    actions.pause(job.pk, storable(actor))
+    takeover.recover_family(job)
+    _refresh(job)
+
+
+def cancel(job: BatchJob, actor: str, *, force: bool) -> None:
+    if force and not job.parent_job_id:
+        for pulse in liveness.pulses(takeover.family(job)):
+            takeover.evict(pulse.token)
+    actions.cancel(job.pk, storable(actor), force=force)
+    takeover.recover_family(job)
+    _refresh(job)
+
+
+def restart(job: BatchJob, from_step: str | None, actor: str) -> None:
+    takeover.recover_family(job)
+    inline.run_if_synchronous(actions.restart(job.pk, from_step, storable(actor)))
+    _refresh(job)
+
+
+def _refresh(job: BatchJob) -> None:
+    runner.alert(job.pk)
+    if not job._continuation:
+        job.refresh_from_db()

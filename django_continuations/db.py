@@ -1,0 +1,130 @@
+"""The database that holds the records: its alias, its transactions and its clock."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from django.apps import apps
+from django.db import (
+    Error,
+    InterfaceError,
+    InternalError,
+    OperationalError,
+    connections,
+    models,
+    router,
+)
+from django.db import transaction as django_transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from django_continuations.exceptions import CheckpointError
+
+CLOCK_SQL = {
+    "postgresql": "date_part('epoch', statement_timestamp())",
+    "mysql": "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6)",
+    "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
+}
+
+# A lost connection, a deadlock, a lock that timed out: nothing that the job did wrong.
+# psycopg reports a connection that drops during BEGIN or COMMIT as an InternalError.
+TRANSIENT_ERRORS = (OperationalError, InterfaceError, InternalError)
+
+
+def alias() -> str:
+    """Return the writer's alias. Reads use it too, since a replica may lag."""
+    return router.db_for_write(apps.get_registered_model("django_continuations", "BatchJob"))
+
+
+def connection() -> BaseDatabaseWrapper:
+    return connections[alias()]
+
+
+def is_in_memory() -> bool:
+    database: Any = connection()
+    return bool(database.vendor == "sqlite" and database.is_in_memory_db())
+
+
+@contextmanager
+def transaction(database: Any = None) -> Iterator[None]:
+    """Like ``atomic()``, for a block that is going to write."""
+    database = database or connection()
+    if database.vendor != "sqlite" or database.in_atomic_block:
+        with django_transaction.atomic(database.alias):
+            yield
+        return
+    # SQLite waits for the write lock at BEGIN, but fails at once if a reader asks for it later.
+    database.ensure_connection()
+    mode = database.transaction_mode
+    database.transaction_mode = "IMMEDIATE"
+    try:
+        with django_transaction.atomic(database.alias):
+            database.transaction_mode = mode
+            yield
+    finally:
+        database.transaction_mode = mode
+
+
+def after_commit(callback: Callable[[], object]) -> None:
+    """Like ``on_commit()``, but at once in a ``TestCase``, whose transaction never commits."""
+    database = connection()
+    if in_test_case(database):
+        callback()
+    else:
+        database.on_commit(callback)
+
+
+class Clock(models.Func):
+    """Seconds since 1970 by the database's clock, the only one that every host shares."""
+
+    output_field = models.FloatField()
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> tuple[str, Any]:
+        return CLOCK_SQL[connection.vendor], ()
+
+
+class WriterQuerySet(models.QuerySet[Any]):
+    @property
+    def db(self) -> str:
+        return self._db or alias()  # type: ignore[attr-defined]
+
+
+def refuse_transaction(connections: Iterable[Any], what: str = "A checkpoint") -> None:
+    for connection in connections:
+        # Django turns autocommit off for an atomic block, and until it has connected.
+        if connection.autocommit or connection.connection is None:
+            continue
+        if not connection.in_atomic_block:
+            raise CheckpointError(
+                f"{what} was reached with autocommit off on the database {connection.alias!r}."
+            )
+        if not connection.atomic_blocks or not connection.atomic_blocks[-1]._from_testcase:
+            raise CheckpointError(
+                f"{what} was reached inside a transaction on the database {connection.alias!r}. "
+                "Move it out of the atomic block. To commit work together with the cursor, "
+                "use step.atomic()."
+            )
+
+
+def in_test_case(connection: Any) -> bool:
+    """Tell whether a test has wrapped everything in a transaction that will never commit."""
+    return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
+
+
+def mend_test_case(connections: Iterable[Any]) -> None:
+    """Undo Django's marking of a test's transaction as broken. A worker would have had none."""
+    for connection in connections:
+        if connection.atomic_blocks and connection.atomic_blocks[-1]._from_testcase:
+            connection.needs_rollback = False
+
+
+def roll_back(connections: Collection[Any]) -> None:
+    """End the transactions that a job's code left open, so that its outcome can be stored."""
+    for connection in connections:
+        with suppress(Error):
+            while connection.atomic_blocks and not connection.atomic_blocks[-1]._from_testcase:
+                connection.atomic_blocks[-1].__exit__(CheckpointError, None, None)
+            is_manual = not connection.autocommit and connection.settings_dict["AUTOCOMMIT"]
+            if connection.connection and is_manual and not connection.in_atomic_block:
+                connection.rollback()
+                connection.set_autocommit(True)
+    mend_test_case(connections)

@@ -1,0 +1,69 @@
+"""The process that an execution runs in, as far as the execution needs to know it."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+logger = logging.getLogger("django_continuations")
+
+
+@dataclass
+class WorkerContext:
+    worker_name: str = ""
+    # A work horse, which exists for this execution alone.
+    disposable: bool = False
+    stopping: bool = False
+    # The run of Redis on which this process holds a subscription.
+    presence_run: str = ""
+    on_stop: Callable[[], None] = lambda: None
+
+    def stop(self) -> None:
+        """Have the execution stop at its next checkpoint. Safe in a thread or a handler."""
+        self.stopping = True
+        self.on_stop()
+
+
+@contextmanager
+def handling(signum: int, handler: Callable[[int, FrameType | None], Any]) -> Iterator[None]:
+    """Handle a signal during the block. Only the main thread can, so others do without."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signum, handler)
+    try:
+        yield
+    finally:
+        # RQ swaps in its own after the first signal, and that one must stay.
+        if signal.getsignal(signum) == handler:
+            signal.signal(signum, signal.SIG_DFL if previous is None else previous)
+
+
+@contextmanager
+def repeating(
+    seconds: float, action: Callable[[], None], then: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Call ``action`` in a thread at intervals during the block, and ``then`` there at its end."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        try:
+            while not done.wait(seconds):
+                try:
+                    action()
+                except Exception:
+                    logger.exception("%s failed.", action.__qualname__)
+        finally:
+            then()
+
+    thread = threading.Thread(target=repeat, name=action.__qualname__, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(timeout=2)

@@ -1,0 +1,124 @@
+"""``run_now`` and ``resume_now``: a job's executions one after another in this process."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import FrameType
+
+from django.db import connections, transaction
+from django.utils import timezone
+
+from django_continuations import db
+from django_continuations.broker import messages
+from django_continuations.execution.context import WorkerContext, handling
+from django_continuations.execution.pacing import TICK_SECONDS
+from django_continuations.execution.runner import Runner, new_token
+from django_continuations.models import BatchJob, BatchJobExecution, Status, WaitingFor
+from django_continuations.recovery import takeover
+from django_continuations.serialization import storable
+from django_continuations.transitions import children, executions
+from django_continuations.transitions.executions import Claim
+
+SLOT_POLL_SECONDS = 0.25
+
+
+def start(job: BatchJob) -> BatchJobExecution:
+    with _pausing_on_signals() as host:
+        return _run(host, lambda token: executions.claim_new(job, token))
+
+
+def resume(job: BatchJob, actor: str) -> BatchJobExecution:
+    refuse_transaction("resume_now()")
+    target = job.parent_job or job
+    takeover.recover_family(target)
+    with _pausing_on_signals() as host:
+        last = _run(host, lambda token: executions.claim_inline(target.pk, token, storable(actor)))
+        job.refresh_from_db()
+    return last
+
+
+def refuse_transaction(call: str) -> None:
+    db.refuse_transaction(connections.all(initialized_only=True), call)
+
+
+def run_if_synchronous(job: BatchJob) -> None:
+    """Honour a queue's ``ASYNC: False``, by running a job that is due after the commit."""
+
+    def run() -> None:
+        # The same transaction may have gone on to pause or cancel it.
+        if BatchJob.objects.filter(pk=job.pk, status=Status.ENQUEUED).exists():
+            with _pausing_on_signals() as host:
+                _run(host, lambda token: executions.claim_inline(job.pk, token, None))
+                job.refresh_from_db()
+
+    if job.waiting_for == WaitingFor.WORKER and messages.is_synchronous(job.queue_name):
+        transaction.on_commit(run, db.alias())
+
+
+def _run(host: WorkerContext, claim_with: Callable[[str], Claim]) -> BatchJobExecution:
+    with new_token() as token:
+        claim = _claim_in_turn(host, lambda: claim_with(token))
+        while True:
+            Runner(claim, host).run(_wait_and_run_shares)
+            job = BatchJob.objects.filter(pk=claim.job.pk, execution_token=token).first()
+            if job is None:
+                return claim.execution
+            # Not through job.executions, which would leave this instance as its job for good.
+            claim = Claim(job, BatchJobExecution.objects.filter(job_id=job.pk).latest("id"))
+
+
+def _claim_in_turn(host: WorkerContext, claim: Callable[[], Claim]) -> Claim:
+    while not host.stopping:
+        try:
+            return claim()
+        except executions.NoSlotError as full:
+            # The holder may be dead, and there may be no worker to notice.
+            holders = BatchJob.objects.filter(type=full.args[0], status=Status.RUNNING)
+            takeover.recover_dead(list(holders.values_list("id", flat=True)))
+            time.sleep(SLOT_POLL_SECONDS)
+    raise KeyboardInterrupt
+
+
+def _wait_and_run_shares(runner: Runner) -> None:
+    job, attend = runner.job, runner.continuation.attend
+    if runner.host.stopping:
+        attend()
+    while job.run_after and (left := (job.run_after - timezone.now()).total_seconds()) > 0:
+        attend()
+        time.sleep(min(left, TICK_SECONDS))
+    if not job.is_shared_out:
+        return
+    for share in children.of(job).exclude(status=Status.SUCCEEDED).values_list("id", flat=True):
+        runner.journal.save_soon()
+        attend()
+        _run(runner.host, partial(executions.claim_inline, share, actor=None))
+    runner.journal.save_soon()
+    attend()
+    if failure := children.failure(job):
+        raise failure
+
+
+@contextmanager
+def _pausing_on_signals() -> Iterator[WorkerContext]:
+    """Hold back a signal that would end the process, until the job has paused."""
+    host = WorkerContext()
+    received: list[int] = []
+
+    def pause(signum: int, frame: FrameType | None) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(signum)
+        host.stop()
+
+    try:
+        with ExitStack() as stack:
+            for signum in (signal.SIGINT, signal.SIGTERM):
+                # A web server or a worker that handles its own signals keeps them.
+                if signal.getsignal(signum) in (signal.SIG_DFL, signal.default_int_handler):
+                    stack.enter_context(handling(signum, pause))
+            yield host
+    finally:
+        if received:
+            signal.raise_signal(received[0])

@@ -1,0 +1,47 @@
+"""What an execution in a partitioned step learns from the rest of its family."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.db.models import Sum
+
+from django_continuations.models import BatchJob, Status
+from django_continuations.models.progress import Progress
+from django_continuations.sources.base import Plan, Source
+from django_continuations.steps.position import Report
+from django_continuations.transitions import children, rows
+
+
+class Sharing:
+    def __init__(self, job: BatchJob, prove_ownership: Callable[[], None]) -> None:
+        self._job = job
+        self._prove_ownership = prove_ownership
+
+    def finished(self, step: str) -> Report | None:
+        if not self._job.is_shared_out or self._job.share_step != step:
+            return None
+        finished = (
+            children.of(self._job).filter(status=Status.SUCCEEDED).defer("arguments", "state")
+        )
+        progress = [share.progress for share in finished]
+        if len(progress) < self._job.share_count:
+            return None
+        joint = Progress.combined(progress)
+        return Report(step, joint.done, joint.total, joint.seconds)
+
+    def plan(self, loop: int, source: Source[Any]) -> Plan:
+        parent_id, name = self._job.parent_job_id, str(loop)
+        assert parent_id is not None
+        plans = BatchJob.objects.values_list("share_plans", flat=True).get(pk=parent_id)
+        if name not in plans:
+            split = [list(plan) for plan in source.split(self._job.share_count)]
+            with rows.locked(parent_id) as parent:
+                self._prove_ownership()
+                plans = {name: split, **parent.share_plans}
+                rows.change(parent, share_plans=plans)
+        return Plan(*plans[name][self._job.share_index])
+
+    def skips_of_others(self) -> int:
+        if not self._job.parent_job_id:
+            return 0
+        return children.siblings(self._job).aggregate(count=Sum("skip_count"))["count"] or 0

@@ -1,0 +1,1 @@
+"""A QuerySet as a source."""

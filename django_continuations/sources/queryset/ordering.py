@@ -1,0 +1,142 @@
+"""The total order that a QuerySet is walked in, and the description that recognises it."""
+
+from collections.abc import Iterator
+from datetime import date, datetime
+from typing import Any
+from uuid import UUID
+
+from django.db import connections
+from django.db.models import OrderBy, QuerySet
+from django.db.models.expressions import Col
+from django.db.models.functions import Left
+from django.db.models.lookups import Exact
+from django.db.models.sql.constants import LOUTER
+from django.db.models.sql.where import AND, WhereNode
+
+from django_continuations.sources.queryset import joins, refusals
+from django_continuations.sources.queryset.keyset import Term
+
+# MariaDB and MySQL sort long values by their start alone (max_sort_length), yet compare them whole.
+_SORTED_CHARACTERS = 255
+# Values whose text is the same in every process.
+_NAMEABLE = (int, str, UUID, date)
+
+
+class Ordering:
+    """A QuerySet's explicit ordering, completed by its primary key.
+
+    The terms refer to tables that this joins to ``queryset``, which must be a private copy.
+    """
+
+    def __init__(self, queryset: QuerySet[Any, Any]) -> None:
+        self._query = query = queryset.query
+        self._connection = connections[queryset.db]
+        self._compiler = query.get_compiler(connection=self._connection)
+        alias = query.get_initial_alias()
+        self._primary = [field.get_col(alias) for field in queryset.model._meta.pk_fields]
+
+        orders = list(self._explicit())
+        # Ties run the way of the last term, so that one scan of an index serves both.
+        descending = orders[-1].descending if orders else not query.standard_ordering
+        orders += [OrderBy(column, descending) for column in self._primary]
+
+        self.terms: list[Term] = []
+        places: dict[Any, int] = {}
+        for order in orders:
+            expression = self._own(order.expression)
+            if expression not in places and not all(key in places for key in self._primary):
+                places[expression] = len(self.terms)
+                self.terms.append(self._term(expression, order))
+        self.primary = [places[column] for column in self._primary]
+        """Where the columns of the primary key are among the terms."""
+
+        read = [column for term in self.terms for column in joins.columns(term.expression)]
+        own = [column for column in read if not joins.relations(query, column.alias)]
+        self.attributes = [column.target.attname for column in own if column not in self._primary]
+        """The attributes of an instance that, if changed, move it."""
+        self.is_joined = len(own) < len(read)
+        self.is_mutable = len(self.terms) > len(self.primary)
+
+    def describe(self) -> str:
+        """Name the model and the order."""
+        order = ", ".join(
+            f"{'-' * term.descending}{term.name}"
+            + (f" (nulls {'last' if term.nulls_last else 'first'})" if term.nullable else "")
+            for term in self.terms
+        )
+        return f"{self._query.get_meta().label} ordered by {order}"
+
+    def identity(self) -> tuple[str, ...]:
+        """Return the description, then the filter's equalities. Other parts may hold ``now()``."""
+        return self.describe(), *sorted(set(self._equalities(self._query.where)))
+
+    def _explicit(self) -> Iterator[OrderBy]:
+        if not self._query.order_by:
+            return
+        for order, _ in self._compiler.get_order_by():
+            if hasattr(order.expression, "get_cols"):
+                yield from (OrderBy(col, order.descending) for col in order.expression.get_cols())
+            else:
+                refusals.check_term(self._query, order.expression)
+                yield order
+
+    def _own(self, expression: Any) -> Any:
+        """Give one spelling to a primary key column, which has several if it's a relation."""
+        if isinstance(expression, Col):
+            for column in self._primary:
+                if (column.alias, column.target) == (expression.alias, expression.target):
+                    return column
+        return expression
+
+    def _term(self, expression: Any, order: OrderBy) -> Term:
+        primary = expression in self._primary
+        nulls_last = order.descending != self._connection.features.nulls_order_largest
+        return Term(
+            expression=expression if primary else self._sortable(expression),
+            name=self._name(expression),
+            descending=order.descending,
+            nullable=not primary and self._is_nullable(expression),
+            nulls_last=bool(order.nulls_last or (nulls_last and not order.nulls_first)),
+            connection=self._connection,
+            field=_plain_field(expression.target) if primary else None,
+        )
+
+    def _name(self, expression: Any) -> str:
+        if isinstance(expression, Col):
+            return joins.path(self._query, expression)
+        sql, params = self._compiler.compile(expression)
+        return str(sql % tuple(map(str, params)))
+
+    def _is_nullable(self, expression: Any) -> bool:
+        if not isinstance(expression, Col):
+            return True
+        outer = self._query.alias_map[expression.alias].join_type == LOUTER
+        return outer or expression.target.null or expression.target.generated
+
+    def _sortable(self, expression: Any) -> Any:
+        text = refusals.internal_type(expression) in ("CharField", "TextField", "BinaryField")
+        if text and self._connection.vendor == "mysql":
+            length = expression.output_field.max_length
+            if not length or length > _SORTED_CHARACTERS:
+                return Left(expression, _SORTED_CHARACTERS)
+        return expression
+
+    def _equalities(self, node: Any) -> Iterator[str]:
+        if isinstance(node, WhereNode):
+            if not node.negated and (node.connector == AND or len(node.children) == 1):
+                for child in node.children:
+                    yield from self._equalities(child)
+        elif isinstance(node, Exact) and node.rhs_is_direct_value():
+            columns = joins.columns(node.lhs)
+            # A datetime's text depends on its time zone.
+            if columns and isinstance(node.rhs, _NAMEABLE) and not isinstance(node.rhs, datetime):
+                yield f"{', '.join(map(self._name, columns))}={node.rhs}"
+
+
+def _plain_field(field: Any) -> Any:
+    """Return the field behind a key column, if its Python values are storable and exact."""
+    while field.is_relation:
+        field = field.target_field
+    built_in = type(field).__module__ == "django.db.models.fields"
+    kinds = ("AutoField", "IntegerField", "CharField", "SlugField", "UUIDField", "DateField")
+    return field if built_in and field.get_internal_type().endswith(kinds) else None

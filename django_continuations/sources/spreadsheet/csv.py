@@ -1,0 +1,152 @@
+"""CSV files as spreadsheets save them, walked record by record."""
+
+import csv
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice, pairwise
+
+from django.core.files import File
+
+from django_continuations.exceptions import InvalidSourceError, SourceChangedError
+from django_continuations.sources.base import Plan, Source
+from django_continuations.sources.spreadsheet.content import (
+    Content,
+    PathOrFile,
+    Stamp,
+    open_content,
+)
+from django_continuations.sources.spreadsheet.layout import Layout, find_layout, fold
+from django_continuations.sources.spreadsheet.records import Place, Record, Records
+
+
+class Csv(Source[dict[str, str]]):
+    """The rows of a CSV file as dicts, for ``step.iterate()`` and ``step.batches()``.
+
+    ``file`` is a path or a Django ``File``. With ``columns``, the header is found by those names,
+    under any title rows and whatever its case and spaces, and rows hold just those keys. Without
+    ``delimiter``, commas, semicolons and tabs are told apart.
+    """
+
+    def __init__(
+        self,
+        file: PathOrFile,
+        *,
+        columns: Iterable[str] | None = None,
+        encoding: str = "utf-8-sig",
+        delimiter: str | None = None,
+    ) -> None:
+        if not isinstance(file, str | os.PathLike | File) and not hasattr(file, "seekable"):
+            raise InvalidSourceError(
+                f"Csv takes a path or a Django File, not {type(file).__name__}. "
+                "For content in memory, pass ContentFile(content)."
+            )
+        try:
+            "".encode(encoding)
+        except (LookupError, TypeError):
+            raise InvalidSourceError(f"encoding={encoding!r} is not a text encoding.") from None
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n\0'):
+            raise InvalidSourceError(
+                f"delimiter={delimiter!r} must be one character, and no quote or line break."
+            )
+        self.file = file
+        self.columns = None if columns is None else _column_names(columns)
+        self.encoding = encoding
+        self.delimiter = delimiter
+        self._last_hashed: tuple[Stamp, str] | None = None
+
+    def plan(self, *, count: bool) -> Plan:
+        return self.split(1)[0]
+
+    def split(self, parts: int) -> list[Plan]:
+        """A plan's bounds are the place of the record before its first, and its last line."""
+        self._last_hashed = None
+        with self._open() as records:
+            layout = self._layout(records)
+            total, last_line = layout.check(_after(layout.place, records, layout), self.columns)
+            identity = (self._fingerprint(records.content), layout.delimiter, layout.place[0])
+            sizes = [total * (part + 1) // parts - total * part // parts for part in range(parts)]
+            edges = [layout.place]
+            rest = _after(layout.place, records, layout)
+            for size in sizes[:-1]:
+                edges.append(next(islice(rest, size - 1, None))[0] if size else edges[-1])
+        return [
+            Plan(identity, (before, last[0]), size)
+            for size, (before, last) in zip(sizes, pairwise([*edges, (last_line, 0)]), strict=True)
+        ]
+
+    def verify(self, plan: Plan) -> None:
+        self._last_hashed = None
+        with self._open(expected=plan) as records:
+            layout = self._layout(records)
+        if plan.identity[1:] != (layout.delimiter, layout.place[0]):
+            raise SourceChangedError(
+                f"{records.content.name} is now read with another delimiter or header than when "
+                "the loop began. Put Csv's arguments back, or restart the job."
+            )
+
+    def items(self, plan: Plan, after: Place | None) -> Iterator[tuple[Place, dict[str, str]]]:
+        before, last_line = plan.bounds
+        place = after or before
+        if place[0] == last_line:
+            return
+        with self._open(expected=plan) as records:
+            layout = self._layout(records)
+            positions = layout.positions(self.columns).items()
+            width = layout.width
+            for key, fields in _after(place, records, layout):
+                if key[0] > last_line or len(fields) < width:
+                    break
+                yield key, {name: fields[index] for name, index in positions}
+                if key[0] == last_line:
+                    return
+            raise _changed(records.content.name)
+
+    def label(self, key: Place) -> int:
+        return key[0]
+
+    @contextmanager
+    def _open(self, expected: Plan | None = None) -> Iterator[Records]:
+        with open_content(self.file, self.encoding) as content:
+            # First of all, so that a file swapped for an unreadable one counts as changed.
+            if expected and not _has_fingerprint(expected, self._fingerprint(content)):
+                raise _changed(content.name)
+            try:
+                yield Records(content, self.encoding)
+            except (csv.Error, UnicodeError) as error:
+                raise InvalidSourceError(f"{content.name} can't be read: {error}") from None
+
+    def _fingerprint(self, content: Content) -> str:
+        # The walk opens the file anew, and hashes it only if it was touched since it was checked.
+        if self._last_hashed is None or self._last_hashed[0] != content.stamp:
+            self._last_hashed = (content.stamp, content.fingerprint())
+        return self._last_hashed[1]
+
+    def _layout(self, records: Records) -> Layout:
+        return find_layout(records, self.columns, self.delimiter)
+
+
+def _after(place: Place, records: Records, layout: Layout) -> Iterator[Record]:
+    return islice(records.read(place, layout.delimiter), 1, None)
+
+
+def _has_fingerprint(plan: Plan, fingerprint: str) -> bool:
+    # The plan may have been made for another kind of source, by earlier code.
+    return isinstance(plan.identity, tuple) and plan.identity[:1] == (fingerprint,)
+
+
+def _column_names(columns: Iterable[str]) -> tuple[str, ...]:
+    names = () if isinstance(columns, str) else tuple(columns)
+    distinct = {fold(name) for name in names if isinstance(name, str)} - {""}
+    if not names or len(distinct) < len(names):
+        raise InvalidSourceError(
+            f"columns={columns!r} must be a list of names that differ by more than case and spaces."
+        )
+    return names
+
+
+def _changed(name: str) -> SourceChangedError:
+    return SourceChangedError(
+        f"{name} has changed since the loop began, so going on could skip or repeat rows. Put the "
+        "earlier file back and resume, or restart the job."
+    )

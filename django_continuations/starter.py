@@ -1,0 +1,110 @@
+"""Turns a call of ``enqueue`` or ``run_now`` into a job."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from hashlib import sha256
+from typing import Any, Generic, TypeVar
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import IntegrityError
+from django.utils import timezone
+
+from django_continuations import arguments, db, registry
+from django_continuations.exceptions import InvalidStepError
+from django_continuations.execution import inline
+from django_continuations.job import ContinuableJob
+from django_continuations.models import BatchJob, BatchJobExecution
+from django_continuations.serialization import storable
+from django_continuations.steps.definition import refuse_lazy
+from django_continuations.transitions import enqueue
+
+Job = TypeVar("Job", bound=ContinuableJob)
+
+
+@dataclass(frozen=True)
+class Starter(Generic[Job]):
+    """What ``Type.using()`` returns."""
+
+    job_type: type[Job]
+    queue: str
+    run_after: datetime | timedelta | None
+    once_per: str | None
+    started_by: str
+
+    def __post_init__(self) -> None:
+        name = self.job_type.__name__
+        if not self.job_type.has_work():
+            raise InvalidStepError(f"{name} has nothing to run: define perform() or list steps.")
+        refuse_lazy(self.job_type.perform, f"{name}.perform()")
+        if not self.job_type._meta.proxy:
+            raise ImproperlyConfigured(f"{name} needs proxy = True in its Meta.")
+        if registry.find(self.job_type.job_type) is not self.job_type:
+            raise ImproperlyConfigured(f"Another class has the same job_type as {name}.")
+        if not isinstance(self.run_after, datetime | timedelta | None):
+            raise TypeError(f"run_after takes a datetime or a timedelta, not {self.run_after!r}.")
+        if isinstance(self.run_after, datetime) and (
+            timezone.is_aware(self.run_after) != settings.USE_TZ
+        ):
+            kind = "an aware" if settings.USE_TZ else "a naive"
+            raise ValueError(f"With USE_TZ = {settings.USE_TZ}, run_after takes {kind} datetime.")
+        if self.once_per is not None and not (isinstance(self.once_per, str) and self.once_per):
+            raise TypeError(f'once_per takes text such as "2027-01", not {self.once_per!r}.')
+
+    def enqueue(self, /, *args: Any, **kwargs: Any) -> Job:
+        if self.queue not in settings.RQ_QUEUES:
+            known = ", ".join(map(repr, settings.RQ_QUEUES))
+            raise ImproperlyConfigured(f"RQ_QUEUES has no queue {self.queue!r}, only {known}.")
+        named = arguments.bind(self.job_type.perform, args, kwargs)
+        if self.once_per is not None:
+            return self._enqueue_once(named, self.once_per)
+        with self._new(named) as job:
+            self._create(job)
+        return job
+
+    def run_now(self, /, *args: Any, **kwargs: Any) -> BatchJobExecution:
+        if self.run_after is not None or self.once_per is not None:
+            raise TypeError("run_after and once_per apply to enqueue(), not to run_now().")
+        inline.refuse_transaction("run_now()")
+        with self._new(arguments.bind(self.job_type.perform, args, kwargs)) as job:
+            return inline.start(job)
+
+    def _create(self, job: Job) -> None:
+        enqueue.create(job, self.run_after)
+        inline.run_if_synchronous(job)
+
+    def _enqueue_once(self, named: dict[str, Any], once_per: str) -> Job:
+        # A digest, because MariaDB compares text without regard to case or trailing spaces.
+        key = sha256(once_per.encode(errors="surrogatepass")).hexdigest()
+        same = BatchJob.objects.filter(type=self.job_type.job_type, once_key=key)
+        connection = db.connection()
+        if connection.vendor == "sqlite" and connection.in_atomic_block:
+            # This changes nothing, but a transaction that reads first can't wait for the lock.
+            same.update(once_key=key)
+        job: Job | None = same.first()
+        if job is None:
+            try:
+                with self._new(named) as job, db.transaction():
+                    job.once_key = key
+                    self._create(job)
+            except IntegrityError:
+                job = same.get()
+        return job
+
+    @contextmanager
+    def _new(self, named: dict[str, Any]) -> Iterator[Job]:
+        """Yield the unsaved job. Its files stay only if it gets saved."""
+        job = self.job_type(
+            type=self.job_type.job_type,
+            arguments=arguments.keep(named),
+            masked_names=list(self.job_type.sensitive_arguments),
+            queue_name=self.queue,
+            started_by=storable(self.started_by),
+        )
+        try:
+            yield job
+        finally:
+            if job.pk is None:
+                arguments.discard_files(job.arguments)
