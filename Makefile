@@ -21,6 +21,7 @@ test: $(TEST_VENV)/installed
 lint: $(VENVS)/lint/installed
 	$(<D)/bin/ruff check
 	$(<D)/bin/ruff format --check
+	$(<D)/bin/lint-imports --no-cache --no-logo
 	$(<D)/bin/python -m mypy
 
 # With exec, no shell stands between the program and its signals.

@@ -1,6 +1,5 @@
 """Each row comes once and in the database's order, whatever the ordering and the key."""
 
-import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -27,6 +26,7 @@ from hypothesis import strategies as st
 
 from django_continuations.sources.queryset.source import QuerySetSource
 from tests.sources.walking import assert_walks, begin, stored, walk
+from tests.support.ids import stable_id
 from tests.testapp.models.library import (
     Atlas,
     Book,
@@ -88,7 +88,7 @@ def test_the_default_is_the_primary_key_and_not_meta_ordering(books):
         ([Exists(Shelf.objects.filter(pk=OuterRef("shelf"), name="b"))], "pk"),
         ([Subquery(Shelf.objects.filter(pk=OuterRef("shelf")).values("name"))], "pk"),
     ],
-    ids=lambda value: re.sub(r" at 0x\w+", "", str(value)),
+    ids=stable_id,
 )
 def test_an_explicit_ordering_is_followed_with_the_key_breaking_ties(books, ordering, tie):
     queryset = Book.objects.order_by(*ordering)
@@ -105,7 +105,7 @@ def test_an_annotation_can_be_the_ordering(books, method):
 @pytest.mark.parametrize(
     "aggregate",
     [Count("books"), Max("books__score")],
-    ids=lambda value: re.sub(r" at 0x\w+", "", str(value)),
+    ids=stable_id,
 )
 def test_an_aggregate_of_each_row_can_be_the_ordering(books, aggregate):
     Shelf.objects.create()
@@ -141,7 +141,7 @@ def test_values_of_every_type_survive_a_stop(field, samples):
 @pytest.mark.parametrize(
     "term",
     ["size", "doubled", "created", "created__year", Cast(KT("data__n"), IntegerField())],
-    ids=lambda value: re.sub(r" at 0x\w+", "", str(value)),
+    ids=stable_id,
 )
 def test_choices_and_values_that_the_database_computes_survive_a_stop(term):
     Specimen.objects.bulk_create(
@@ -224,7 +224,7 @@ def test_a_custom_primary_key_is_labelled_by_its_stored_value():
 @pytest.mark.parametrize(
     "ordering",
     [[], ["pk"], ["rank"], ["slot"], ["-slot", "rank"]],
-    ids=lambda value: re.sub(r" at 0x\w+", "", str(value)),
+    ids=stable_id,
 )
 def test_a_composite_key_is_walked_and_labels_its_row(ordering):
     for shelf in [Shelf.objects.create() for _ in range(3)]:

@@ -75,6 +75,22 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_report_to_serializable():
+    # pytest-xdist sends reports as UTF-8, and some tests log a lone surrogate.
+    return escape_surrogates((yield))
+
+
+def escape_surrogates(value):
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {key: escape_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(escape_surrogates, value))
+    return value
+
+
 def pytest_terminal_summary(terminalreporter):
     left_out = defaultdict(Counter)
     for report in terminalreporter.stats.get("skipped", []):
