@@ -1,4 +1,7 @@
-"""What the app raises."""
+"""What the app raises, and help with wording its messages."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 
@@ -80,3 +83,18 @@ def _sentences(error: ValidationError) -> str:
         for field, messages in by_field.items()
         for message in messages
     )
+
+
+def closest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the known name that a mistyped one was meant to be, if any is near."""
+    by_lower_case = {each.lower(): each for each in known}
+    matches = get_close_matches(name.lower(), by_lower_case, 1, cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the closest name, or else all of them."""
+    known = list(known)
+    if match := closest(name, known):
+        return f"Did you mean {match!r}?"
+    return f"Choose from: {', '.join(known)}." if known else "There are none."

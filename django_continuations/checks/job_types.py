@@ -7,10 +7,11 @@ from typing import Any
 from django.conf import settings
 from django.core.checks import CheckMessage
 
-from django_continuations import arguments, conf, spelling
+from django_continuations import arguments, conf
 from django_continuations.checks import steps, values
 from django_continuations.checks.messages import problem
 from django_continuations.checks.source import Source
+from django_continuations.exceptions import closest, suggestion
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob
 
@@ -106,7 +107,7 @@ def _check_options(job_type: Any, source: Source, *, is_base: bool) -> Iterator[
             or hasattr(value, "__get__")
         ):
             continue
-        near = spelling.closest(name, names, LIKENESS)
+        near = closest(name, names, LIKENESS)
         if near and not (
             source.mentions(name) or is_base or near in vars(job_type).keys() - {"job_type"}
         ):
@@ -128,6 +129,6 @@ def _check_sensitive_arguments(job_type: Any, source: Source) -> Iterator[CheckM
             yield problem(
                 "W012",
                 f"sensitive_arguments names {name!r}, which is no parameter of perform().",
-                spelling.suggestion(name, parameters),
+                suggestion(name, parameters),
                 job_type,
             )

@@ -10,9 +10,10 @@ from django.core.checks import CheckMessage
 from django.db.migrations.loader import MigrationLoader
 from django_rq.workers import get_worker_class
 
-from django_continuations import conf, spelling
+from django_continuations import conf
 from django_continuations.checks import values
 from django_continuations.checks.messages import problem
+from django_continuations.exceptions import suggestion
 from django_continuations.workers import ContinuationsWorkerMixin
 
 
@@ -64,7 +65,7 @@ def check_setting() -> Iterator[CheckMessage]:
     keys = [name.upper() for name in conf.DEFAULTS]
     for key, value in setting.items():
         if key not in keys:
-            hint = spelling.suggestion(str(key), keys)
+            hint = suggestion(str(key), keys)
             yield problem("E004", f"CONTINUATIONS has the unknown key {key!r}.", hint)
         elif advice := values.advice(key.lower(), value):
             yield problem("E005", f"CONTINUATIONS[{key!r}] can't be {value!r}.", advice)

@@ -7,10 +7,9 @@ from typing import Any
 
 from django.core.checks import CheckMessage
 
-from django_continuations import spelling
 from django_continuations.checks.messages import problem
 from django_continuations.checks.source import Source
-from django_continuations.exceptions import InvalidStepError
+from django_continuations.exceptions import InvalidStepError, closest
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob
 from django_continuations.steps.definition import Definition, refuse_lazy
@@ -83,7 +82,7 @@ def _check_method(
     if name not in source.members:
         if not (is_base or name in source.assigned or "__getattr__" in source.members):
             methods = [each for each, it in source.members.items() if inspect.isfunction(it)]
-            near = spelling.closest(name, set(methods) - {"perform"})
+            near = closest(name, set(methods) - {"perform"})
             hint = f"Did you mean {near!r}?" if near else f"Add def {name}(self) to the class."
             yield problem("E023", f"The step {name!r} has no method.", hint, job_type)
     elif inspect.isfunction(source.members[name]) or not hasattr(source.members[name], "__get__"):

@@ -7,7 +7,8 @@ from typing import Any
 
 from django.conf import settings
 
-from django_continuations import conf, spelling
+from django_continuations import conf
+from django_continuations.exceptions import suggestion
 
 COLLECTIONS = (list, tuple, set, frozenset)
 
@@ -77,4 +78,4 @@ def queue_advice(name: object) -> str | None:
     queues = getattr(settings, "RQ_QUEUES", {})
     if not isinstance(name, str) or not queues or name in queues:
         return None
-    return f"Add it, or name another. {spelling.suggestion(name, queues)}"
+    return f"Add it, or name another. {suggestion(name, queues)}"

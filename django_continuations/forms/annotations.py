@@ -1,15 +1,25 @@
 """Finds out what the annotations of ``perform`` mean, however they are written."""
 
-import ast
+import datetime
+import decimal
 import inspect
-import sys
 import typing
+import uuid
+from collections import abc
 from collections.abc import Iterator
-from importlib import import_module
-from types import ModuleType, NoneType, SimpleNamespace, UnionType
+from types import NoneType, SimpleNamespace, UnionType
 from typing import Any
 
+from django.core.files import uploadedfile
 from django.core.files.base import File
+
+# A module may import these only for type checkers, and the form still knows what they mean.
+_USUAL_NAMES: dict[str, Any] = {"decimal": decimal, "uuid": uuid} | {
+    name: value
+    for module in (typing, abc, datetime, decimal, uuid, uploadedfile)
+    for name, value in vars(module).items()
+    if callable(value) and not name.startswith("_")
+}
 
 
 class UnsupportedParameterError(TypeError):
@@ -22,24 +32,22 @@ def resolve(job_type: type[Any], parameter: inspect.Parameter) -> Any:
         if parameter.default is None:
             return str | None
         return str if parameter.default is parameter.empty else type(parameter.default)
-    perform = inspect.unwrap(job_type.perform)
+    names = {**_USUAL_NAMES}
+    if "datetime." in str(parameter.annotation):
+        names["datetime"] = datetime
+    for cls in reversed(job_type.__mro__):
+        # Nested classes and aliases, but no method or column.
+        names |= {name: it for name, it in vars(cls).items() if not hasattr(type(it), "__get__")}
+    names |= inspect.unwrap(job_type.perform).__globals__
+    files = {name: _generic(value) for name, value in names.items() if _is_file(value)}
     # One at a time, so that an annotation that can't be read spoils no other.
     holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
-    found = {name: _generic(it) for name, it in perform.__globals__.items() if _is_file(it)}
     try:
-        while True:
-            try:
-                hints = typing.get_type_hints(holder, perform.__globals__, found, True)
-                return hints["it"]
-            except NameError as error:
-                name = error.name or ""
-                if name in found:
-                    raise
-                value = _look_up(name, job_type, sys.modules[perform.__module__])
-                found[name] = _generic(value) if _is_file(value) else value
+        return typing.get_type_hints(holder, names, files, include_extras=True)["it"]
     except Exception as error:
+        advice = "; import it outside TYPE_CHECKING" if isinstance(error, NameError) else ""
         raise UnsupportedParameterError(
-            f"its annotation {parameter.annotation!r} can't be read ({error})"
+            f"its annotation {parameter.annotation!r} can't be read ({error}){advice}"
         ) from error
 
 
@@ -51,23 +59,6 @@ def _is_file(value: object) -> bool:
 def _generic(file_class: type) -> type:
     """Return a stand-in that allows ``File[bytes]``, as Django's stubs do and Django doesn't."""
     return type(file_class.__name__, (File,), {"__class_getitem__": lambda cls, item: cls})
-
-
-def _look_up(name: str, job_type: type, module: ModuleType) -> Any:
-    """Find a name that the module imports only for type checkers, or that the class defines."""
-    for node in ast.walk(ast.parse(inspect.getsource(module))):
-        if isinstance(node, ast.ImportFrom | ast.Import):
-            for alias in node.names:
-                if (alias.asname or alias.name.partition(".")[0]) == name:
-                    return _import(node, alias, module)
-    return getattr(job_type, name)
-
-
-def _import(node: ast.ImportFrom | ast.Import, alias: ast.alias, module: ModuleType) -> Any:
-    if isinstance(node, ast.Import):
-        return import_module(alias.name) if alias.asname else __import__(alias.name)
-    source = __import__(node.module or "", vars(module), None, [alias.name], node.level)
-    return getattr(source, alias.name)
 
 
 def alternatives(annotation: Any, notes: list[Any]) -> Iterator[Any]:

@@ -7,12 +7,12 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from django_continuations import spelling
+from django_continuations.exceptions import suggestion
 
 
 def check_choice(action: Action, value: Any) -> None:
     if action.choices is not None and value not in action.choices:
-        hint = spelling.suggestion(str(value), map(str, action.choices))
+        hint = suggestion(str(value), map(str, action.choices))
         raise ArgumentError(action, f"there is no {value!r}. {hint}")
 
 
@@ -46,5 +46,5 @@ class SubcommandParser(CommandParser):
             if word.startswith("--"):
                 option = word.partition("=")[0]
                 own = [n for a in self._actions if a.help != SUPPRESS for n in a.option_strings]
-                self.error(f"there is no option {option!r}. {spelling.suggestion(option, own)}")
+                self.error(f"there is no option {option!r}. {suggestion(option, own)}")
         return namespace, rest

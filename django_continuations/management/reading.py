@@ -12,7 +12,8 @@ from django import forms
 from django.core.files.base import File
 from django.core.management.base import CommandError
 
-from django_continuations import registry, spelling
+from django_continuations import registry
+from django_continuations.exceptions import closest, suggestion
 from django_continuations.forms import ArgumentsForm, UnsupportedParameterError, form_class
 from django_continuations.job import ContinuableJob
 from django_continuations.management import terminal
@@ -50,11 +51,11 @@ def type_name(name: str, known: Sequence[str]) -> str:
     if matches:
         raise stop(f"{name!r} could be {' or '.join(matches)}. Say which.", Exit.USAGE)
     # Compared without the app's label, which would make all of an app's types look alike.
-    near = spelling.closest(name.rpartition(".")[2], short.values())
+    near = closest(name.rpartition(".")[2], short.values())
     offered = [each for each in known if short[each] == near]
-    hint = spelling.suggestion(name, known)
+    hint = suggestion(name, known)
     if offered:
-        hint = f"Did you mean {spelling.closest(name, offered, 0)!r}?"
+        hint = f"Did you mean {closest(name, offered, 0)!r}?"
     raise stop(f"There is no job type {name!r}. {hint}", Exit.USAGE)
 
 
@@ -126,7 +127,7 @@ def _values(
         if name in parameters:
             raise stop(f"The parameter {name!r} can be set only from code.", Exit.USAGE)
         if rest is None or rest in values:
-            hint = spelling.suggestion(name, fields)
+            hint = suggestion(name, fields)
             raise stop(f"{job_type.job_type} has no parameter {name!r}. {hint}", Exit.USAGE)
     return {**values, rest: json.dumps(others)} if rest and others else values
 

@@ -10,7 +10,8 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from django_continuations import masking, spelling
+from django_continuations import masking
+from django_continuations.exceptions import suggestion
 from django_continuations.execution.context import handling
 from django_continuations.forms import kinds
 from django_continuations.management import reading, records, terminal
@@ -46,7 +47,7 @@ def enqueue(
     job_type = reading.job_type(type)
     queue = job_type.queue if queue is None else queue
     if queue not in (queues := getattr(settings, "RQ_QUEUES", {})):
-        hint = spelling.suggestion(queue, queues)
+        hint = suggestion(queue, queues)
         raise stop(f"RQ_QUEUES has no queue {queue!r}. {hint}", Exit.USAGE)
     if once_per == "":
         raise stop("--once-per takes text such as 2027-01.", Exit.USAGE)

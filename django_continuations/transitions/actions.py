@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 from uuid import uuid4
 
-from django_continuations import conf, spelling
-from django_continuations.exceptions import InvalidTransitionError
+from django_continuations import conf
+from django_continuations.exceptions import InvalidTransitionError, suggestion
 from django_continuations.models import BatchJob, EventKind, Status, WaitingFor
 from django_continuations.steps.position import Reason
 from django_continuations.transitions import children, concurrency, enqueue, rows
@@ -82,7 +82,7 @@ def restart(job_id: int, from_step: str | None, actor: str) -> BatchJob:
             raise InvalidTransitionError(f"Can't restart {job} until its shares have stopped.")
         reached = reached_steps(job)
         if from_step is not None and from_step not in reached:
-            hint = spelling.suggestion(from_step, reached)
+            hint = suggestion(from_step, reached)
             raise InvalidTransitionError(f"{job} has reached no step {from_step!r}. {hint}")
         index = 0 if from_step is None else reached.index(from_step)
         before = job.events.filter(kind=EventKind.STEP_COMPLETED, step_index=index - 1).last()

@@ -17,7 +17,6 @@ from tests.testapp.models import Row
 
 if TYPE_CHECKING:
     import uuid
-    from decimal import Decimal as Money
 
     from django.core.files.uploadedfile import UploadedFile
     from no_such_package import Thing
@@ -97,7 +96,7 @@ ID = "12345678-1234-5678-1234-567812345678"
         (dict[int, list[UUID]], f'{{"1": ["{ID}"]}}', {1: [UUID(ID)]}),
         (Mapping[str, Any], '{"a": {"b": 1.5}}', {"a": {"b": 1.5}}),
         ("int | None", "5", 5),
-        ("list[Money]", "[1.0]", [Decimal("1.0")]),
+        ("list[Decimal]", "[1.0]", [Decimal("1.0")]),
         ("uuid.UUID", ID, UUID(ID)),
     ],
 )
@@ -237,15 +236,28 @@ def test_sensitive_values_and_defaults_are_never_shown():
 
 @pytest.mark.parametrize(
     ("annotation", "cause"),
-    [(Row, "primary key"), (set[int], "set"), (list[File], "File"), ("Thing", "no_such_package")],
+    [(Row, "primary key"), (set[int], "set"), (list[File], "File"), ("Thing", "TYPE_CHECKING")],
 )
 def test_a_required_parameter_that_cannot_be_entered_is_named(annotation, cause):
     with pytest.raises(UnsupportedParameterError, match=rf"app\.Job.*'value'.*{cause}"):
         form_of(annotation)
 
 
+def test_the_usual_types_need_no_import_at_run_time():
+    module = {}
+    exec(
+        "def perform(self, a: 'Decimal', b: 'datetime', c: 'Sequence[datetime.date]'): ...", module
+    )
+    values = {"a": "1.0", "b": "2027-01-02T00:00Z", "c": '["2027-01-02"]'}
+    assert call(form_for(module["perform"]).from_text(values, {}))[1] == {
+        "a": Decimal("1.0"),
+        "b": datetime(2027, 1, 2, tzinfo=UTC),
+        "c": [date(2027, 1, 2)],
+    }
+
+
 def test_such_a_parameter_is_left_out_if_it_has_a_default():
-    def perform(self, count: int, thing: "Thing" = None, exact: "Money | uuid.UUID" = 0): ...
+    def perform(self, count: int, thing: "Thing" = None, exact: "Decimal | uuid.UUID" = 0): ...
 
     def upload(self, file: "UploadedFile" = None): ...
 
