@@ -1,4 +1,4 @@
-"""Values, durations and reasons as the admin's pages spell them."""
+"""The wording of values, durations and progress, for the admin and the command alike."""
 
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy
 from django_continuations import masking, registry
 from django_continuations.arguments import MissingMember
 from django_continuations.models import BatchJob, WaitingFor
+from django_continuations.models.progress import Progress
 from django_continuations.steps.position import Reason
 
 REASONS = {
@@ -56,6 +57,28 @@ def duration(length: timedelta, depth: int = 2) -> str:
     while not units[0][0]:
         del units[0]
     return " ".join(unit % amount for amount, unit in units[:depth] if amount)
+
+
+def percent(progress: Progress) -> int:
+    """Round down, so that 100 means finished."""
+    return min(100 * progress.done // progress.total, 100) if progress.total else 100
+
+
+def amount_done(progress: Progress) -> str:
+    """Return text such as "40 of 100 (40%)", which is empty if nothing has been counted."""
+    if progress.total is None:
+        return _("%s done") % number(progress.done) if progress.done else ""
+    figures = {"done": number(progress.done), "total": number(progress.total)}
+    return _("%(done)s of %(total)s (%(percent)d%%)") % {**figures, "percent": percent(progress)}
+
+
+def shorten(text: str, length: int) -> str:
+    """Like ``truncatechars``, which reads all of a long text and normalizes it."""
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def reason(stored: str) -> str:
+    return str(REASONS.get(stored, stored))
 
 
 def wait(waiting_for: str, left: timedelta | None) -> str:

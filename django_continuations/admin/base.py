@@ -1,17 +1,21 @@
 """What the admin's views have in common."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
 from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
+from django.contrib.auth import get_permission_codename
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
 
-from django_continuations.admin import reading
+from django_continuations import queries, registry
+from django_continuations.admin.actions import Action
+from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob
 
 if TYPE_CHECKING:
@@ -28,6 +32,8 @@ class BaseJobAdmin(ModelAdmin):
     def route(
         self, pattern: str, view: Callable[..., HttpResponse], name: str, **kwargs: Any
     ) -> URLPattern:
+        """Return the URL pattern of a view that takes this admin as its first argument."""
+        view = partial(view, self)
         return path(pattern, self.admin_site.admin_view(view), kwargs, self._url_name(name))
 
     def url(self, request: HttpRequest, name: str, *args: object) -> str:
@@ -36,9 +42,23 @@ class BaseJobAdmin(ModelAdmin):
         filters = self.get_preserved_filters(request)
         return add_preserved_filters({"opts": self.opts, "preserved_filters": filters}, url)
 
+    def has_start_permission(self, request: HttpRequest, job_type: type[ContinuableJob]) -> bool:
+        opts = job_type._meta
+        return request.user.has_perm(f"{opts.app_label}.{get_permission_codename('add', opts)}")
+
+    def startable(self, request: HttpRequest) -> list[type[ContinuableJob]]:
+        return [
+            job_type
+            for job_type in registry.startable().values()
+            if issubclass(job_type, self.model) and self.has_start_permission(request, job_type)
+        ]
+
+    def may(self, request: HttpRequest, action: Action, job: BatchJob) -> bool:
+        return bool(getattr(self, f"has_{action.permission}_permission")(request, job))
+
     def find_job(self, request: HttpRequest, object_id: str) -> BatchJob:
         """Return a job that this user may see."""
-        job = self.get_queryset(request).filter(pk=reading.as_id(object_id) or 0).first()
+        job = self.get_queryset(request).filter(pk=queries.as_id(object_id) or 0).first()
         if not self.has_view_or_change_permission(request, job):
             raise PermissionDenied
         if job is None:

@@ -1,4 +1,4 @@
-"""The columns of the list. ``JobChangeList`` has given each job its standing."""
+"""The columns of the list. ``JobChangeList`` has given each job its summary."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from django.utils.translation import gettext_lazy as _
 
 
 @admin.display(description=_("job"))
-def summary(job: Any) -> str:
-    return _render("summary", job)
+def description(job: Any) -> str:
+    return _render("description", job)
 
 
 @admin.display(description=_("status"))
@@ -28,5 +28,5 @@ def remarks(job: Any) -> str:
 
 
 def _render(name: str, job: Any) -> str:
-    context = {"job": job, "standing": job._standing}
+    context = {"job": job, "summary": job._summary}
     return render_to_string(f"django_continuations/cells/{name}.html", context)

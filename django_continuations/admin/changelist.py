@@ -12,9 +12,9 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from django_continuations import display, registry
-from django_continuations.admin import reading, standing
+from django_continuations import display, queries, registry
 from django_continuations.models import BatchJob, BatchJobError, Status
+from django_continuations.summary import BULKY_COLUMNS, dead_tokens, summarize
 
 SEARCH_DEPTH = 10_000
 SEARCH_WORDS = 8
@@ -38,7 +38,7 @@ class ColumnFilter(SimpleListFilter):
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         value = self.value()
-        return queryset if value is None else reading.newest(queryset, self.column, value)
+        return queryset if value is None else queries.newest(queryset, self.column, value)
 
 
 class StatusFilter(ColumnFilter):
@@ -72,7 +72,7 @@ def search(jobs: QuerySet[Any], text: str) -> QuerySet[Any]:
     words = text.split()[:SEARCH_WORDS]
     if not words:
         return jobs
-    if len(words) == 1 and (job_id := reading.as_id(words[0].removeprefix("#"))):
+    if len(words) == 1 and (job_id := queries.as_id(words[0].removeprefix("#"))):
         return jobs.filter(pk=job_id)
     latest = BatchJob.objects.order_by("-id").values_list("id", flat=True).first() or 0
     floor = latest - SEARCH_DEPTH
@@ -92,11 +92,11 @@ def search(jobs: QuerySet[Any], text: str) -> QuerySet[Any]:
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
     """Counts only some way past the page in view, so that paging on finds more pages."""
 
-    limit = reading.COUNT_LIMIT
+    limit = queries.COUNT_LIMIT
 
     @cached_property
-    def found(self) -> reading.Count:
-        return reading.count(self.object_list, self.limit)  # type: ignore[arg-type]
+    def found(self) -> queries.Count:
+        return queries.count(self.object_list, self.limit)  # type: ignore[arg-type]
 
     @cached_property
     def count(self) -> int:
@@ -106,7 +106,7 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
 @dataclass(frozen=True)
 class StatusCount:
     status: Status
-    count: reading.Count
+    count: queries.Count
     dead: int
     is_selected: bool
 
@@ -114,7 +114,7 @@ class StatusCount:
 class JobChangeList(ChangeList):
     def get_queryset(self, request: HttpRequest, *args: Any, **kwargs: Any) -> QuerySet[Any]:
         jobs: QuerySet[Any] = super().get_queryset(request, *args, **kwargs)
-        return jobs.filter(parent_job=None).defer(*standing.BULKY_COLUMNS)
+        return jobs.filter(parent_job=None).defer(*BULKY_COLUMNS)
 
     def get_ordering(self, request: HttpRequest, queryset: QuerySet[Any]) -> list[Any]:
         """Put the newest first, by way of a filter's index where there is one."""
@@ -128,18 +128,18 @@ class JobChangeList(ChangeList):
         if not self.params:
             # Otherwise the search bar offers to "Show all" of a list that is whole.
             self.full_result_count = self.result_count
-        for each in standing.of(list(self.result_list)):
-            each.job._standing = each  # type: ignore[attr-defined]
+        for each in summarize(list(self.result_list)):
+            each.job._summary = each  # type: ignore[attr-defined]
 
     def status_counts(self) -> list[StatusCount]:
         jobs = self.root_queryset.filter(parent_job=None)
-        running = reading.newest(jobs, "status", Status.RUNNING).values_list("id", flat=True)
+        running = queries.newest(jobs, "status", Status.RUNNING).values_list("id", flat=True)
         # No job is number 0: it keeps the number of queries the same when none is running.
-        dead = len(standing.dead_tokens([0, *running[: reading.COUNT_LIMIT]]))
+        dead = len(dead_tokens([0, *running[: queries.COUNT_LIMIT]]))
         return [
             StatusCount(
                 status,
-                reading.count(reading.newest(jobs, "status", status)),
+                queries.count(queries.newest(jobs, "status", status)),
                 dead if status == Status.RUNNING else 0,
                 self.params.get(StatusFilter.parameter_name) == status,
             )

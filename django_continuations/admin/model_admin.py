@@ -15,16 +15,16 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from django_continuations import db, display
-from django_continuations.admin import cells, changelist, pages, reading
-from django_continuations.admin.starting import StartingAdmin
-from django_continuations.admin.steering import SteeringAdmin
+from django_continuations import db, display, queries
+from django_continuations.admin import action_views, actions, cells, changelist, pages, start_views
+from django_continuations.admin.base import BaseJobAdmin
 from django_continuations.models import BatchJob
 
 
-class BatchJobAdmin(StartingAdmin, SteeringAdmin):
+class BatchJobAdmin(BaseJobAdmin):
+    actions = ["resume", "pause", "cancel", "restart", "delete_selected"]
     change_list_template = "django_continuations/list.html"
-    list_display = [cells.summary, cells.badge, cells.position, cells.remarks]
+    list_display = [cells.description, cells.badge, cells.position, cells.remarks]
     list_filter = [changelist.StatusFilter, changelist.TypeFilter, changelist.QueueFilter]
     list_per_page = 50
     ordering = ["-id"]
@@ -38,12 +38,42 @@ class BatchJobAdmin(StartingAdmin, SteeringAdmin):
     sortable_by = ()
 
     def get_urls(self) -> list[URLPattern]:
-        pattern = "<object_id>/executions/<int:execution_id>/"
-        urls = [self.route(pattern, self.execution_view, "execution"), *super().get_urls()]
+        execution_view = type(self).execution_view
+        urls = [
+            self.route("start/", start_views.start_view, "start"),
+            self.route("start/<path:name>/", start_views.start_type_view, "start_type"),
+            self.route("<object_id>/executions/<int:execution_id>/", execution_view, "execution"),
+            *(
+                self.route(
+                    f"<object_id>/{each.name}/", action_views.action_view, each.name, action=each
+                )
+                for each in actions.ALL
+                if each is not actions.DELETE
+            ),
+            *super().get_urls(),
+        ]
         for url in urls:
             # Under ATOMIC_REQUESTS, a bulk action would hold every job's lock until its end.
             transaction.non_atomic_requests(db.alias())(url.callback)
         return urls
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    # These three lead from the index to the start page, even for someone who may not see jobs.
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return super().has_module_permission(request) or bool(self.startable(request))
+
+    def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
+        return {**super().get_model_perms(request), "add": bool(self.startable(request))}
+
+    def add_view(
+        self, request: HttpRequest, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        if request.method == "POST" or not self.startable(request):
+            raise PermissionDenied
+        return HttpResponseRedirect(self.url(request, "start"))
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return changelist.JobChangeList
@@ -52,8 +82,8 @@ class BatchJobAdmin(StartingAdmin, SteeringAdmin):
         self, request: HttpRequest, queryset: QuerySet[BatchJob], per_page: int, **kwargs: Any
     ) -> changelist.CappedPaginator:
         paginator = changelist.CappedPaginator(queryset, per_page, **kwargs)
-        page = reading.as_id(request.GET.get(PAGE_VAR, "")) or 1
-        paginator.limit = min(paginator.limit + (page - 1) * per_page, reading.LARGEST_ID - 1)
+        page = queries.as_id(request.GET.get(PAGE_VAR, "")) or 1
+        paginator.limit = min(paginator.limit + (page - 1) * per_page, queries.LARGEST_ID - 1)
         return paginator
 
     def get_search_results(
@@ -87,7 +117,7 @@ class BatchJobAdmin(StartingAdmin, SteeringAdmin):
         if request.method not in ("GET", "HEAD"):
             raise PermissionDenied
         context = pages.job_page(request, job)
-        context["buttons"] = self.buttons(request, context["standing"])
+        context["buttons"] = action_views.buttons(self, request, context["summary"])
         return self.render(request, "job", context | (extra_context or {}))
 
     def history_view(
@@ -101,3 +131,28 @@ class BatchJobAdmin(StartingAdmin, SteeringAdmin):
     ) -> HttpResponse:
         job = self.find_job(request, object_id)
         return self.render(request, "execution", pages.execution_page(request, job, execution_id))
+
+    def delete_view(
+        self, request: HttpRequest, object_id: str, extra_context: Any = None
+    ) -> HttpResponse:
+        return action_views.action_view(self, request, object_id, actions.DELETE)
+
+    @admin.action(description=_("Resume selected jobs"), permissions=["change"])
+    def resume(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
+        return action_views.act_on_selected(self, request, actions.RESUME, queryset)
+
+    @admin.action(description=_("Pause selected jobs"), permissions=["change"])
+    def pause(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
+        return action_views.act_on_selected(self, request, actions.PAUSE, queryset)
+
+    @admin.action(description=_("Cancel selected jobs"), permissions=["change"])
+    def cancel(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
+        return action_views.act_on_selected(self, request, actions.CANCEL, queryset)
+
+    @admin.action(description=_("Restart selected jobs…"), permissions=["change"])
+    def restart(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
+        return action_views.act_on_selected(self, request, actions.RESTART, queryset)
+
+    @admin.action(description=_("Delete selected jobs…"), permissions=["delete"])
+    def delete_selected(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
+        return action_views.act_on_selected(self, request, actions.DELETE, queryset)

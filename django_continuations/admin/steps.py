@@ -5,11 +5,10 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
-from django_continuations import masking
-from django_continuations.admin import reading
-from django_continuations.admin.standing import BULKY_COLUMNS, Standing
+from django_continuations import masking, queries
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob, BatchJobEvent, EventKind, Status
+from django_continuations.summary import BULKY_COLUMNS, JobSummary
 
 SHOWN = 50
 # Restarts repeat a step's events, so more are read than shown.
@@ -31,9 +30,9 @@ class StepRow:
         return self.ended_at - self.started_at if self.started_at and self.ended_at else None
 
 
-def of(standing: Standing, stopped_at: datetime | None) -> list[StepRow]:
+def step_rows(summary: JobSummary, stopped_at: datetime | None) -> list[StepRow]:
     """``stopped_at`` is when its latest execution ended."""
-    job = standing.job
+    job = summary.job
     starts = _latest(job.pk, EventKind.STEP_STARTED)
     ends = _latest(job.pk, EventKind.STEP_COMPLETED)
 
@@ -47,7 +46,7 @@ def of(standing: Standing, stopped_at: datetime | None) -> list[StepRow]:
     ]
     reached = job.steps_done
     if job.current_step is not None:
-        is_going = standing.tone in (Status.RUNNING, Status.ENQUEUED)
+        is_going = summary.tone in (Status.RUNNING, Status.ENQUEUED)
         until = timezone.now() if is_going else stopped_at
         rows.append(StepRow(reached + 1, job.current_step, "current", started_at(reached), until))
         reached += 1
@@ -64,7 +63,7 @@ def of(standing: Standing, stopped_at: datetime | None) -> list[StepRow]:
 def _plan(job: BatchJob) -> tuple[str, dict[int, str]]:
     if isinstance(job, ContinuableJob) and type(job).perform is ContinuableJob.perform:
         return "coming", dict(enumerate(job.steps))
-    peers = reading.newest(BatchJob.objects.all(), "type", job.type)
+    peers = queries.newest(BatchJob.objects.all(), "type", job.type)
     columns = ("id", "status", "parent_job")
     recent = peers.values_list(*columns)[:PEERS_READ]
     succeeded = [pk for pk, status, parent in recent if status == Status.SUCCEEDED and not parent]
@@ -78,6 +77,6 @@ def _plan(job: BatchJob) -> tuple[str, dict[int, str]]:
 
 
 def _latest(job_id: int, kind: EventKind) -> dict[int, tuple[str, datetime]]:
-    events = reading.newest(BatchJobEvent.objects.filter(job_id=job_id), "kind", kind)
+    events = queries.newest(BatchJobEvent.objects.filter(job_id=job_id), "kind", kind)
     found = list(events.values_list("step_index", "step", "created_at")[:EVENTS_READ])
     return {index: (name, at) for index, name, at in reversed(found)}

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 
-from django_continuations.admin import reading
-from django_continuations.admin.standing import Standing
+from django_continuations import queries
 from django_continuations.models import BatchJobError, BatchJobEvent, BatchJobExecution, Outcome
 from django_continuations.models.choices import ENDINGS
+from django_continuations.summary import JobSummary
 
 NARROWEST_PERCENT = 1.5
 
@@ -26,12 +26,12 @@ class Bar:
 def executions(job_id: int) -> QuerySet[BatchJobExecution]:
     endings = BatchJobEvent.objects.filter(kind__in=ENDINGS).defer("state").order_by()
     errors = BatchJobError.objects.defer("traceback").order_by()
-    return reading.newest(BatchJobExecution.objects.all(), "job_id", job_id).prefetch_related(
+    return queries.newest(BatchJobExecution.objects.all(), "job_id", job_id).prefetch_related(
         Prefetch("events", endings, to_attr="endings"), Prefetch("errors", errors)
     )
 
 
-def bars(standing: Standing, shown: list[BatchJobExecution]) -> list[Bar]:
+def bars(summary: JobSummary, shown: list[BatchJobExecution]) -> list[Bar]:
     if not shown:
         return []
     now = timezone.now()
@@ -45,7 +45,7 @@ def bars(standing: Standing, shown: list[BatchJobExecution]) -> list[Bar]:
         end = execution.ended_at or now
         left = min(percent(execution.started_at), 100 - NARROWEST_PERCENT)
         width = max(percent(end) - left, NARROWEST_PERCENT)
-        is_dead = execution.ending is None and standing.is_dead
+        is_dead = execution.ending is None and summary.is_dead
         outcome = Outcome.LOST if is_dead else Outcome(execution.outcome)
         duration = None if is_dead else end - execution.started_at
         return Bar(execution, outcome, duration, f"{left:.2f}%", f"{width:.2f}%")

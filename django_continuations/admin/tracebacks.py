@@ -25,7 +25,7 @@ class Traceback:
     passages: list[Passage]
 
     @property
-    def culprit(self) -> Passage | None:
+    def own_frame(self) -> Passage | None:
         """The innermost frame of the project's own code."""
         return next((each for each in reversed(self.passages) if each.kind == "own"), None)
 

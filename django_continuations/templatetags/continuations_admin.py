@@ -13,14 +13,17 @@ from django.utils.translation import gettext as _
 
 from django_continuations import display, masking
 from django_continuations.models import BatchJob
-from django_continuations.models.progress import Progress
 
 register = template.Library()
 
+register.filter("amount_done", display.amount_done)
 register.filter("duration", display.duration)
 register.filter("job_title", display.title)
 register.filter("number", display.number)
 register.filter("pairs", display.pairs)
+register.filter("percent", display.percent)
+register.filter("reason", display.reason)
+register.filter("shorten", display.shorten)
 register.filter("type_name", display.type_name)
 
 
@@ -32,23 +35,6 @@ def masked(value: object, job: BatchJob) -> str:
 @register.filter
 def scrubbed(text: str, job: BatchJob) -> str:
     return masking.scrubbed(job, text)
-
-
-@register.filter
-def shorten(text: str, length: int) -> str:
-    """Like ``truncatechars``, which reads all of a long text and normalizes it."""
-    return text if len(text) <= length else f"{text[: length - 1]}…"
-
-
-@register.filter
-def percent(progress: Progress) -> int:
-    """Round down, so that 100 means finished."""
-    return min(100 * progress.done // progress.total, 100) if progress.total else 100
-
-
-@register.filter
-def reason(stored: str) -> str:
-    return str(display.REASONS.get(stored, stored))
 
 
 @register.filter(expects_localtime=True)

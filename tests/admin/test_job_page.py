@@ -224,6 +224,6 @@ def test_a_traceback_points_past_libraries_at_the_projects_own_line():
 
     parsed = tracebacks.parse(stored)
 
-    assert parsed.culprit.place == "shop/jobs.py:42"
+    assert parsed.own_frame.place == "shop/jobs.py:42"
     assert [passage.kind for passage in parsed.passages] == ["text", "own", "library", "text"]
     assert "\n".join(passage.text for passage in parsed.passages) == stored

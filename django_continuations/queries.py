@@ -1,11 +1,10 @@
 """Queries whose cost doesn't grow with the tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from django.db.models import Model, Q, QuerySet
-from django.http import HttpRequest
 
 from django_continuations import db, display
 
@@ -54,14 +53,14 @@ def count(rows: QuerySet[Any], limit: int = COUNT_LIMIT) -> Count:
 
 
 def page(
-    request: HttpRequest,
+    query: Mapping[str, Any],
     parameter: str,
     rows: QuerySet[Row],
     size: int,
     past: Callable[[int], Q] = lambda pk: Q(pk__lt=pk),
 ) -> Page[Row]:
-    """Return the rows that come after the one whose id the query string gives."""
-    before = as_id(request.GET.get(parameter, ""))
+    """Return the rows that come after the one whose id is ``query[parameter]``."""
+    before = as_id(query.get(parameter, ""))
     found = list((rows.filter(past(before)) if before else rows)[: size + 1])
     next_before = found[size - 1].pk if len(found) > size else None
     return Page(found[:size], parameter, not before, next_before)

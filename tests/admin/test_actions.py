@@ -2,7 +2,7 @@ import pytest
 from django.contrib.admin.models import LogEntry
 from django.db import connection
 
-from django_continuations.admin import reading
+from django_continuations import queries
 from django_continuations.models import BatchJob, BatchJobEvent
 from tests.admin.visiting import (
     LIST,
@@ -54,7 +54,7 @@ def test_an_action_says_what_it_did_to_how_many(admin_client, action, before, af
 
 
 def test_an_action_on_all_jobs_keeps_to_the_filter_and_to_a_limit(admin_client, monkeypatch):
-    monkeypatch.setattr(reading, "COUNT_LIMIT", 2)
+    monkeypatch.setattr(queries, "COUNT_LIMIT", 2)
     jobs = [*add_rows(3, status="failed"), *add_rows(1, status="paused")]
 
     response = act(admin_client, "cancel", jobs[:1], "?status__exact=failed", select_across=1)

@@ -1,4 +1,4 @@
-"""Where jobs stand right now, in words. Any number of jobs takes the same few queries."""
+"""A job's status in words, for the admin and the command. Many jobs take as few queries as one."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,8 +13,7 @@ from redis import RedisError
 from rq.command import PUBSUB_CHANNEL_TEMPLATE
 from rq.worker import Worker
 
-from django_continuations import display
-from django_continuations.admin import reading
+from django_continuations import display, queries
 from django_continuations.broker import messages
 from django_continuations.broker.presence import Inquiry
 from django_continuations.exceptions import ShareFailedError
@@ -27,15 +26,18 @@ BULKY_COLUMNS = ("state", "cursor", "loop_position", "share_plans")
 
 
 @dataclass(frozen=True)
-class Standing:
+class JobSummary:
+    """A job together with what its row leaves unsaid: its shares, last error and liveness."""
+
     job: BatchJob
     is_dead: bool
     error: BatchJobError | None
-    shares: list["Standing"]
+    shares: list["JobSummary"]
     queue_trouble: Callable[[str], str]
 
     @property
     def tone(self) -> str:
+        """The status that colours it on a page."""
         return "dead" if self.is_dead else self.job.status
 
     @property
@@ -54,8 +56,14 @@ class Standing:
         return self.job.progress
 
     @property
-    def is_moving(self) -> bool:
-        return self.tone == Status.RUNNING or any(share.is_moving for share in self.shares)
+    def is_working(self) -> bool:
+        """Whether a live process is running it or one of its shares."""
+        return self.tone == Status.RUNNING or any(share.is_working for share in self.shares)
+
+    @property
+    def time_left(self) -> str:
+        eta = self.progress.eta
+        return _("%s left") % display.duration(eta) if eta and self.is_working else ""
 
     @property
     def is_held_by_error(self) -> bool:
@@ -63,7 +71,7 @@ class Standing:
         return self.job.status == Status.FAILED or self.job.waiting_for == WaitingFor.RETRY
 
     @property
-    def culprit(self) -> "Standing":
+    def error_source(self) -> "JobSummary":
         """The share whose error failed the job, or else the job itself."""
         failed = (share for share in self.shares if share.job.status == Status.FAILED)
         is_by_share = self.error and self.error.exception_class == ShareFailedError.__name__
@@ -128,8 +136,8 @@ class Standing:
         return allowed
 
 
-def of(jobs: Sequence[BatchJob]) -> list[Standing]:
-    """Return each job's standing, with that of the shares of its latest partitioned step."""
+def summarize(jobs: Sequence[BatchJob]) -> list[JobSummary]:
+    """Return each job's summary, with that of the shares of its latest partitioned step."""
     shares = BatchJob.objects.filter(
         parent_job__in=[job.pk for job in jobs],
         share_step=F("parent_job__share_step"),
@@ -143,13 +151,13 @@ def of(jobs: Sequence[BatchJob]) -> list[Standing]:
     errors = _last_errors(ids)
     trouble = cache(_queue_trouble)
 
-    children: dict[int | None, list[Standing]] = defaultdict(list)
-    standings = []
+    children: dict[int | None, list[JobSummary]] = defaultdict(list)
+    summaries = []
     for job in everyone:
         is_dead = job.execution_token in dead
-        standings.append(Standing(job, is_dead, errors.get(job.pk), children[job.pk], trouble))
-        children[job.parent_job_id].append(standings[-1])
-    return standings[len(shares) :]
+        summaries.append(JobSummary(job, is_dead, errors.get(job.pk), children[job.pk], trouble))
+        children[job.parent_job_id].append(summaries[-1])
+    return summaries[len(shares) :]
 
 
 def dead_tokens(job_ids: list[int]) -> set[str]:
@@ -164,7 +172,7 @@ def dead_tokens(job_ids: list[int]) -> set[str]:
 
 
 def _last_errors(job_ids: list[int]) -> dict[int, BatchJobError]:
-    errors = reading.newest(BatchJobError.objects.all(), "job_id", OuterRef("pk"))
+    errors = queries.newest(BatchJobError.objects.all(), "job_id", OuterRef("pk"))
     jobs = BatchJob.objects.filter(pk__in=job_ids)
     last = jobs.annotate(last=Subquery(errors.values("id")[:1])).values_list("last", flat=True)
     found = BatchJobError.objects.filter(pk__in=[pk or 0 for pk in last]).order_by()
