@@ -1,5 +1,9 @@
 // Keeps a page current by fetching it again and patching what differs, which leaves the focus,
 // selected text and open tracebacks as they are.
+//
+// An element with class "dc-live" and an id is fetched every data-interval milliseconds, from its
+// data-url or else the page's own address, until it comes back without that attribute. While that
+// fails, the element whose data-offline-for names it is shown.
 "use strict";
 {
   const TIMEOUT_MS = 15000;
@@ -89,9 +93,11 @@
   }
 
   async function update(region) {
-    const page = await load(location.href);
-    document.title = page.title;
+    const url = region.dataset.url;
+    const page = await load(url ?? location.href);
     patch(region, page.getElementById(region.id));
+    if (url) return;
+    document.title = page.title;
     const list = document.getElementById("changelist-form");
     // Rows stay put while someone chooses among them, even those that have left the page.
     const strays = list ? patchList(list, page) : [];
@@ -102,9 +108,9 @@
   }
 
   async function follow(region) {
-    const offline = document.getElementById("dc-offline");
+    const offline = document.querySelector(`[data-offline-for="${region.id}"]`) ?? {};
     let pause = 0;
-    while (region.dataset.interval) {
+    while (region.isConnected && region.dataset.interval) {
       await new Promise((resolve) => setTimeout(resolve, Math.max(region.dataset.interval, pause)));
       if (document.hidden) continue;
       const began = performance.now();
@@ -120,8 +126,13 @@
     }
   }
 
-  document.addEventListener("DOMContentLoaded", () => {
-    const region = document.getElementById("dc-live");
-    if (region) follow(region);
-  });
+  function start() {
+    for (const region of document.querySelectorAll(".dc-live")) {
+      // A page may load this script once for each of its regions.
+      region.following ??= follow(region);
+    }
+  }
+
+  if (document.readyState === "loading") document.addEventListener("DOMContentLoaded", start);
+  else start();
 }
