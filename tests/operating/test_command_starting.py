@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -64,17 +65,31 @@ def test_bad_input_is_explained_and_starts_nothing(command, subcommand, words, m
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["resum", "1"], "Did you mean 'resume'?"),
-        (["list", "--status", "faild"], "Did you mean 'failed'?"),
-        (["list", "--jsno"], "Did you mean '--json'?"),
+        (["resum", "1"], "invalid choice: 'resum' .*resume"),
+        (["list", "--status", "faild"], "invalid choice: 'faild' .*failed"),
+        (["list", "--jsno"], "unrecognized arguments: --jsno"),
         (["show", "x"], "not a whole number"),
         ([], "required"),
     ],
 )
-def test_a_mistyped_subcommand_or_option_gets_the_closest_one(command, words, message):
+def test_a_mistyped_subcommand_or_option_is_named(command, words, message):
     result = command(*words)
     assert result.status != 0
-    assert message in result.err
+    assert re.search(message, result.err)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-v 0 run OperatedCount items=2",
+        "run -v 0 OperatedCount items=2",
+        "run OperatedCount -v 0 items=2",
+    ],
+)
+def test_an_option_of_djangos_may_stand_anywhere(command, words):
+    result = command(*words.split())
+    assert (result.status, result.out, result.err) == (0, "", "")
+    assert handled() == [0, 1]
 
 
 def test_other_names_go_to_the_keyword_arguments(command):

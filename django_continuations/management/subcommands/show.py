@@ -1,4 +1,4 @@
-"""``list`` and ``show``."""
+"""Subcommands that describe jobs."""
 
 import json as json_module
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ from textwrap import indent
 from typing import Any
 
 from django_continuations import masking
-from django_continuations.management import reading, records, terminal
+from django_continuations.management import inputs, serializers, terminal
+from django_continuations.management.base import ID, JSON, argument, subcommand, whole_number
 from django_continuations.management.terminal import Terminal, moment
 from django_continuations.models import BatchJob, Status, WaitingFor
 
@@ -16,6 +17,15 @@ CELL_LENGTH = 80
 VALUE_LENGTH = 2000
 
 
+@subcommand(
+    "list",
+    "List jobs, newest first.",
+    JSON,
+    argument("--type", "Only jobs of this type."),
+    argument("--status", "May be given more than once.", action="append", choices=Status.values),
+    argument("--queue", "Only jobs on this queue."),
+    argument("--limit", "50 by default; 0 for all.", type=whole_number(0), default=50),
+)
 def list_jobs(
     out: Terminal,
     *,
@@ -30,13 +40,13 @@ def list_jobs(
     if status:
         jobs = jobs.filter(status__in=[status] if isinstance(status, str) else status)
     if type is not None:
-        jobs = jobs.filter(type=reading.stored_type(type))
+        jobs = jobs.filter(type=inputs.stored_type(type))
     if queue is not None:
         jobs = jobs.filter(queue_name=queue)
     found = list(jobs[: limit + 1] if limit else jobs)
     shown = found[: limit or None]
     if json:
-        out.stdout.write(records.to_json([records.summary(job) for job in shown]))
+        out.stdout.write(serializers.to_json([serializers.summary(job) for job in shown]))
     elif shown:
         heading = ["ID", "TYPE", "STATUS", "STEP", "PROGRESS", "CREATED", "ERROR"]
         out.stdout.write(terminal.table([heading, *map(_row, shown)]))
@@ -46,15 +56,16 @@ def list_jobs(
         out.note(f"These are the newest {limit}. For all, add --limit 0.")
 
 
+@subcommand("show", "Show a job with its history.", ID, JSON)
 def show(out: Terminal, *, id: int, json: bool, **options: Any) -> None:
-    job = reading.job(id)
+    job = inputs.job(id)
     if json:
-        out.stdout.write(records.to_json(records.details(job)))
+        out.stdout.write(serializers.to_json(serializers.details(job)))
     else:
-        out.stdout.write("\n\n".join(_sections(job, records.details(job, limit=HISTORY_ROWS))))
+        out.stdout.write("\n\n".join(_sections(job, serializers.details(job, limit=HISTORY_ROWS))))
 
 
-def standing(job: BatchJob) -> str:
+def status_text(job: BatchJob) -> str:
     """Return the status, with what it leaves unsaid."""
     if job.status == Status.RUNNING and not job.is_running:
         return "dead (awaits recovery)"
@@ -66,12 +77,12 @@ def standing(job: BatchJob) -> str:
 
 
 def _row(job: BatchJob) -> list[object]:
-    error = records.last_error(job) if job.status == Status.FAILED else ""
+    error = serializers.last_error(job) if job.status == Status.FAILED else ""
     step = masking.scrubbed(job, job.current_step or "")
     return [
         job.pk,
         job.type,
-        standing(job),
+        status_text(job),
         step,
         _progress(job),
         moment(job.created_at),
@@ -92,7 +103,7 @@ def _progress(job: BatchJob) -> str:
 def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
     facts = {
         "Job": job,
-        "Status": standing(job),
+        "Status": status_text(job),
         "Share of": job.parent_job_id and f"job {job.parent_job_id}",
         "Step": shown["current_step"],
         "Cursor": _value(shown["cursor"], VALUE_LENGTH),
@@ -163,7 +174,7 @@ def _history(title: str, count: int, rows: list[list[Any]]) -> Iterator[str]:
 def _value(value: Any, length: int = CELL_LENGTH) -> str:
     if value is None:
         return ""
-    return _cut(json_module.dumps(records.plain(value), ensure_ascii=False), length)
+    return _cut(json_module.dumps(serializers.plain(value), ensure_ascii=False), length)
 
 
 def _cut(text: str, length: int = CELL_LENGTH) -> str:

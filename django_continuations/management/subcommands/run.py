@@ -1,4 +1,4 @@
-"""``run``, ``enqueue`` and ``resume --now``."""
+"""Subcommands that start a job, or run one in this process."""
 
 import signal
 from collections.abc import Callable
@@ -14,25 +14,46 @@ from django_continuations import masking
 from django_continuations.exceptions import suggestion
 from django_continuations.execution.context import handling
 from django_continuations.forms import kinds
-from django_continuations.management import reading, records, terminal
+from django_continuations.management import inputs, serializers, terminal
+from django_continuations.management.base import JSON, Exit, argument, stop, subcommand
 from django_continuations.management.progress import Follower
-from django_continuations.management.reading import Exit, stop
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob, Status
 
+OUTCOMES = "Exit status: 0 succeeded, 1 failed, 2 bad input, 3 paused, 4 cancelled."
+TYPE = argument("type", "Such as shop.ProcessImport.", metavar="TYPE")
+VALUES = argument(
+    "values",
+    "The arguments of perform(). Give a file as its path, and a list as JSON.",
+    metavar="name=value",
+    nargs="*",
+    default=[],
+)
 
+
+@subcommand("run", f"Run a job in this process. Ctrl-C pauses it. {OUTCOMES}", TYPE, VALUES)
 def run(out: Terminal, *, type: str, values: list[str], **options: Any) -> None:
-    job_type = reading.job_type(type)
-    starter = job_type.using(started_by=reading.actor())
-    with reading.call(job_type, values) as (args, kwargs):
+    job_type = inputs.job_type(type)
+    starter = job_type.using(started_by=inputs.actor())
+    with inputs.call(job_type, values) as (args, kwargs):
         _run_here(out, lambda: starter.run_now(*args, **kwargs))
 
 
 def resume_here(out: Terminal, job: BatchJob) -> None:
     job_id = job.parent_job_id or job.pk
-    _run_here(out, lambda: job.resume_now(by=reading.actor()), job_id)
+    _run_here(out, lambda: job.resume_now(by=inputs.actor()), job_id)
 
 
+@subcommand(
+    "enqueue",
+    "Store a job for a worker to run.",
+    TYPE,
+    VALUES,
+    JSON,
+    argument("--queue", "A queue other than the job type's own."),
+    argument("--run-after", "A time (2027-01-31T14:30) or a wait (90, 2:00:00).", metavar="WHEN"),
+    argument("--once-per", "Do nothing if the type has a job for this text.", metavar="TEXT"),
+)
 def enqueue(
     out: Terminal,
     *,
@@ -44,7 +65,7 @@ def enqueue(
     json: bool,
     **options: Any,
 ) -> None:
-    job_type = reading.job_type(type)
+    job_type = inputs.job_type(type)
     queue = job_type.queue if queue is None else queue
     if queue not in (queues := getattr(settings, "RQ_QUEUES", {})):
         hint = suggestion(queue, queues)
@@ -55,13 +76,13 @@ def enqueue(
         queue=queue,
         run_after=None if run_after is None else _time_or_wait(run_after),
         once_per=once_per,
-        started_by=reading.actor(),
+        started_by=inputs.actor(),
     )
     asked_at = timezone.now()
-    with reading.call(job_type, values) as (args, kwargs):
+    with inputs.call(job_type, values) as (args, kwargs):
         job = starter.enqueue(*args, **kwargs)
     if json:
-        out.stdout.write(records.to_json(records.summary(reading.job(job.pk))))
+        out.stdout.write(serializers.to_json(serializers.summary(inputs.job(job.pk))))
     elif job.created_at < asked_at:
         out.say(f"{job} already exists for {once_per!r}, and is {job.status}.")
     else:
@@ -92,7 +113,7 @@ def _run_here(out: Terminal, start: Callable[[], object], job_id: int | None = N
         start()
     if follower.job_id is None:
         raise stop("Stopped before the job started.", Exit.INTERRUPTED)
-    _report(out, reading.job(follower.job_id))
+    _report(out, inputs.job(follower.job_id))
 
 
 def _report(out: Terminal, job: BatchJob) -> None:
@@ -107,7 +128,7 @@ def _report(out: Terminal, job: BatchJob) -> None:
     if job.status == Status.CANCELLED:
         raise stop(f"{job} was cancelled{where}.", Exit.CANCELLED)
     if job.status == Status.FAILED:
-        raise stop(f"{job} failed{where}: {records.last_error(job)}\n{go_on}")
+        raise stop(f"{job} failed{where}: {serializers.last_error(job)}\n{go_on}")
     if job.status == Status.PAUSED:
         raise stop(f"{job} is paused{where}.\n{go_on}", Exit.PAUSED)
     raise stop(f"Stopped. {job} is {job.status}.\n{go_on}", Exit.INTERRUPTED)

@@ -1,4 +1,4 @@
-"""``recover`` and ``prune``."""
+"""Subcommands that look after all jobs."""
 
 from datetime import timedelta
 from typing import Any
@@ -8,18 +8,21 @@ from redis import RedisError
 
 from django_continuations import pruning
 from django_continuations.broker import messages
-from django_continuations.management import reading, showing
+from django_continuations.management import inputs
+from django_continuations.management.base import argument, flag, subcommand, whole_number
+from django_continuations.management.subcommands.show import status_text
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob, Status
 from django_continuations.recovery import takeover
 from django_continuations.workers.sweeper import Sweeper, neighbours
 
 
+@subcommand("recover", "Recover dead jobs, and send lost messages again.")
 def recover(out: Terminal, **options: Any) -> None:
     running = BatchJob.objects.filter(status=Status.RUNNING).values_list("id", flat=True)
     recovered = takeover.recover_dead(list(running))
     for job in BatchJob.objects.filter(pk__in=recovered).order_by("id"):
-        out.say(f"{job} was dead, and is {showing.standing(job)}.")
+        out.say(f"{job} was dead, and is {status_text(job)}.")
     out.say(f"Recovered {_count(len(recovered), 'dead job')}.")
 
     # One sweep covers all the queues of a server.
@@ -36,6 +39,27 @@ def recover(out: Terminal, **options: Any) -> None:
             out.note(f"Queue {name!r} is out of reach, so its jobs wait for a worker: {error}")
 
 
+@subcommand(
+    "prune",
+    "Delete old jobs that succeeded or were cancelled.",
+    argument(
+        "--days",
+        "How long ago a job must have finished: %(default)s by default.",
+        type=whole_number(0, 36_500),
+        default=pruning.DEFAULT_AGE.days,
+    ),
+    argument("--type", "Only jobs of this type."),
+    flag("--include-failed", "Also jobs that could still be resumed."),
+    flag("--include-once-per", "Also jobs started with once_per, whose text can then be reused."),
+    flag("--include-stray-files", "Also files with no job. Not if another database shares them."),
+    argument(
+        "--batch-size",
+        "Jobs in each transaction: %(default)s by default.",
+        type=whole_number(1, 10_000),
+        default=pruning.BATCH_SIZE,
+    ),
+    flag("--dry-run", "Only count."),
+)
 def prune(
     out: Terminal,
     *,
@@ -50,7 +74,7 @@ def prune(
 ) -> None:
     pruned = pruning.prune(
         timedelta(days=days),
-        job_type=None if type is None else reading.stored_type(type),
+        job_type=None if type is None else inputs.stored_type(type),
         include_failed=include_failed,
         include_once_per=include_once_per,
         include_stray_files=include_stray_files,

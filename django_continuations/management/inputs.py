@@ -5,32 +5,17 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from enum import IntEnum
 from typing import Any
 
 from django import forms
 from django.core.files.base import File
-from django.core.management.base import CommandError
 
 from django_continuations import registry
 from django_continuations.exceptions import closest, suggestion
 from django_continuations.forms import ArgumentsForm, UnsupportedParameterError, form_class
 from django_continuations.job import ContinuableJob
-from django_continuations.management import terminal
+from django_continuations.management.base import Exit, stop
 from django_continuations.models import BatchJob
-
-
-class Exit(IntEnum):
-    FAILED = 1
-    USAGE = 2
-    PAUSED = 3
-    CANCELLED = 4
-    # As a shell reports Ctrl-C.
-    INTERRUPTED = 130
-
-
-def stop(message: object, status: Exit = Exit.FAILED) -> CommandError:
-    return CommandError(terminal.lines(str(message)), returncode=status.value)
 
 
 def actor() -> str:

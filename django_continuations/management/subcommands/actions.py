@@ -1,4 +1,4 @@
-"""``resume``, ``pause``, ``cancel`` and ``restart``."""
+"""Subcommands that change what a job does next."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,29 +6,51 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from django_continuations.exceptions import InvalidTransitionError
-from django_continuations.management import reading, showing, starting
-from django_continuations.management.reading import Exit, actor, stop
+from django_continuations.management import inputs
+from django_continuations.management.base import IDS, Exit, argument, flag, stop, subcommand
+from django_continuations.management.inputs import actor
+from django_continuations.management.subcommands.run import OUTCOMES, resume_here
+from django_continuations.management.subcommands.show import status_text
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob
 
 
+@subcommand(
+    "resume",
+    "Go on from the saved step and cursor.",
+    IDS,
+    flag("--now", f"In this process. {OUTCOMES}"),
+)
 def resume(out: Terminal, *, ids: list[int], now: bool, **options: Any) -> None:
     if not now:
         _each(out, ids, lambda job: job.resume(by=actor()))
     elif len(ids) == 1:
-        starting.resume_here(out, reading.job(ids[0]))
+        resume_here(out, inputs.job(ids[0]))
     else:
         raise stop("--now runs one job at a time.", Exit.USAGE)
 
 
+@subcommand("pause", "Stop at the next checkpoint, until resumed.", IDS)
 def pause(out: Terminal, *, ids: list[int], **options: Any) -> None:
     _each(out, ids, lambda job: job.pause(by=actor()))
 
 
+@subcommand(
+    "cancel",
+    "Stop at the next checkpoint, for good.",
+    IDS,
+    flag("--force", "At once, for a job that hangs."),
+)
 def cancel(out: Terminal, *, ids: list[int], force: bool, **options: Any) -> None:
     _each(out, ids, lambda job: job.cancel(force=force, by=actor()))
 
 
+@subcommand(
+    "restart",
+    "Run again, from the top or from a step.",
+    IDS,
+    argument("--from-step", "A step that the job has reached.", metavar="STEP"),
+)
 def restart(out: Terminal, *, ids: list[int], from_step: str | None, **options: Any) -> None:
     _each(out, ids, lambda job: job.restart(from_step, by=actor()))
 
@@ -38,9 +60,9 @@ def _each(out: Terminal, ids: list[int], act: Callable[[BatchJob], None]) -> Non
     refusals = []
     for pk in dict.fromkeys(ids):
         try:
-            job = reading.job(pk)
+            job = inputs.job(pk)
             act(job)
-            out.say(f"{job} is {showing.standing(job)}.")
+            out.say(f"{job} is {status_text(job)}.")
         except (CommandError, InvalidTransitionError, BatchJob.DoesNotExist) as error:
             refusals.append(str(error))
     if refusals:
