@@ -1,10 +1,25 @@
-"""``resume``, ``pause``, ``cancel`` and ``restart`` as a job's methods do them."""
+"""What a job's methods call: the one way from a model to the layers that act on it."""
+
+from typing import Any
 
 from django_continuations.execution import inline, runner
-from django_continuations.models import BatchJob, Status
+from django_continuations.models import BatchJob, BatchJobExecution, Status
 from django_continuations.recovery import liveness, takeover
 from django_continuations.serialization import storable
+from django_continuations.starter import Job, Starter
 from django_continuations.transitions import actions
+
+
+def using(job_type: type[Job], **options: Any) -> Starter[Job]:
+    return Starter(job_type, **options)
+
+
+def is_running(job: BatchJob) -> bool:
+    return job.pk in liveness.alive([job.pk])
+
+
+def resume_now(job: BatchJob, actor: str) -> BatchJobExecution:
+    return inline.resume(job, actor)
 
 
 def resume(job: BatchJob, actor: str) -> None:

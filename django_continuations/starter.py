@@ -17,6 +17,7 @@ from django_continuations.exceptions import InvalidStepError
 from django_continuations.execution import inline
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob, BatchJobExecution
+from django_continuations.models.job import FORMAT_VERSION
 from django_continuations.serialization import storable
 from django_continuations.steps.definition import refuse_lazy
 from django_continuations.transitions import enqueue
@@ -29,10 +30,10 @@ class Starter(Generic[Job]):
     """What ``Type.using()`` returns."""
 
     job_type: type[Job]
-    queue: str
-    run_after: datetime | timedelta | None
-    once_per: str | None
-    started_by: str
+    queue: str | None = None
+    run_after: datetime | timedelta | None = None
+    once_per: str | None = None
+    started_by: object = ""
 
     def __post_init__(self) -> None:
         name = self.job_type.__name__
@@ -53,10 +54,14 @@ class Starter(Generic[Job]):
         if self.once_per is not None and not (isinstance(self.once_per, str) and self.once_per):
             raise TypeError(f'once_per takes text such as "2027-01", not {self.once_per!r}.')
 
+    @property
+    def queue_name(self) -> str:
+        return self.queue or self.job_type.queue
+
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Job:
-        if self.queue not in settings.RQ_QUEUES:
+        if self.queue_name not in settings.RQ_QUEUES:
             known = ", ".join(map(repr, settings.RQ_QUEUES))
-            raise ImproperlyConfigured(f"RQ_QUEUES has no queue {self.queue!r}, only {known}.")
+            raise ImproperlyConfigured(f"RQ_QUEUES has no queue {self.queue_name!r}, only {known}.")
         named = arguments.bind(self.job_type.perform, args, kwargs)
         if self.once_per is not None:
             return self._enqueue_once(named, self.once_per)
@@ -100,8 +105,9 @@ class Starter(Generic[Job]):
             type=self.job_type.job_type,
             arguments=arguments.keep(named),
             masked_names=list(self.job_type.sensitive_arguments),
-            queue_name=self.queue,
-            started_by=storable(self.started_by),
+            queue_name=self.queue_name,
+            started_by=storable(str(self.started_by)),
+            format_version=FORMAT_VERSION,
         )
         try:
             yield job

@@ -1,7 +1,6 @@
 """One execution, from its claim to its outcome."""
 
 import os
-import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -43,7 +42,7 @@ class SimulatedCrash(BaseException):
 @contextmanager
 def new_token() -> Iterator[str]:
     """Yield a token to own a job by. It shows as alive from before the claim to after the end."""
-    token = secrets.token_hex(16)
+    token = executions.make_token()
     with lockfile.holding(token):
         yield token
 

@@ -1,7 +1,8 @@
-"""The records: a job, and its insert-only executions, events and errors."""
+"""The records: a job, its insert-only history, and the events that were sent to it."""
 
 from django_continuations.models.choices import EventKind, Outcome, Status, WaitingFor
 from django_continuations.models.history import BatchJobError, BatchJobEvent, BatchJobExecution
+from django_continuations.models.inbox import EventDeadline, SentEvent
 from django_continuations.models.job import BatchJob
 
 __all__ = [
@@ -9,8 +10,10 @@ __all__ = [
     "BatchJobError",
     "BatchJobEvent",
     "BatchJobExecution",
+    "EventDeadline",
     "EventKind",
     "Outcome",
+    "SentEvent",
     "Status",
     "WaitingFor",
 ]

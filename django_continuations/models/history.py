@@ -100,6 +100,8 @@ class BatchJobEvent(History):
     reason = models.CharField(_("reason"), max_length=20, blank=True)
     message = models.TextField(_("message"), blank=True)
     actor = models.TextField(_("by"), blank=True)
+    # For a lost execution, when it was last known to be working.
+    last_heartbeat_at = models.DateTimeField(null=True)
 
     class Meta(History.Meta):
         verbose_name = _("event")

@@ -1,12 +1,15 @@
 """The job's row. It changes only through ``django_continuations.transitions``."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 from uuid import uuid4
 
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
+from django.utils.functional import SimpleLazyObject
 from django.utils.translation import gettext_lazy as _
 
 from django_continuations import registry
@@ -19,7 +22,16 @@ from django_continuations.models.progress import Progress
 from django_continuations.steps.position import Skip
 
 if TYPE_CHECKING:
+    from django_continuations import control
     from django_continuations.steps.continuation import Continuation
+else:
+    # It needs the models, so it is imported at its first use.
+    control = SimpleLazyObject(partial(import_module, "django_continuations.control"))
+
+# Release 1.0 would misread a job that this code has stored. Its tokens are hexadecimal, so it
+# can't claim a job whose token must start with the mark.
+FORMAT_VERSION = 2
+TOKEN_MARK = "x"
 
 
 class JobQuerySet(WriterQuerySet):
@@ -41,7 +53,9 @@ class JobManager(models.Manager[Any]):
 
 class BatchJob(models.Model):
     # No integer is a Positive…Field: PostgreSQL would prepare each one's check at every save.
+    # Columns added since 1.0 are nullable where they can be, which spares SQLite a table copy.
     id = models.BigAutoField(primary_key=True)
+    format_version = models.SmallIntegerField(default=1, db_default=1)
 
     # What was asked for.
     type = models.CharField(_("type"), max_length=200)
@@ -50,10 +64,18 @@ class BatchJob(models.Model):
     masked_names = ValueField(default=list)
     queue_name = models.CharField(_("queue"), max_length=200)
     started_by = models.TextField(_("started by"), blank=True)
+    # The primary key of the user who started it, who may be on another database.
+    owner_key = models.CharField(max_length=255, null=True)  # noqa: DJ001
     created_at = models.DateTimeField(_("created at"), default=timezone.now)
     once_key = models.CharField(max_length=64, null=True)  # noqa: DJ001
     # The root of its idempotency keys. A restart renews it.
     run_key = models.UUIDField(default=uuid4)
+    # A digest of its concurrency_key.
+    slot_group = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    # The share of the time that it may work, while it is throttled.
+    duty_cycle = models.FloatField(null=True)
+    # What a dry run would have changed. Null for a real run.
+    dry_run_report = ValueField(null=True)
 
     # Where it stands.
     status = models.CharField(_("status"), max_length=10, choices=Status, default=Status.ENQUEUED)
@@ -63,6 +85,10 @@ class BatchJob(models.Model):
     # Errors, and lost executions, in a row without progress.
     retry_count = models.IntegerField(default=0)
     crash_count = models.IntegerField(default=0)
+    # When it began to call step.wait() without getting any further.
+    no_progress_since = models.DateTimeField(null=True)
+    # wake() found no wait to end, so it ends the next one.
+    wake_is_pending = models.BooleanField(null=True)
 
     # Its saved position.
     steps_done = models.IntegerField(default=0)
@@ -71,14 +97,21 @@ class BatchJob(models.Model):
     loop_position = ValueField(null=True)
     state = ValueField(_("state"), default=dict)
     skip_count = models.BigIntegerField(default=0)
+    saved_counts = ValueField(null=True)
     progress_step = models.CharField(max_length=200, blank=True)
     progress_done = models.BigIntegerField(default=0)
     progress_total = models.BigIntegerField(null=True)
     progress_seconds = models.FloatField(default=0.0)
+    progress_is_estimate = models.BooleanField(null=True)
+    # The index of a step whose code has ended, and which only waits for its children.
+    joining_step_index = models.IntegerField(null=True)
 
     # While it is enqueued. The floats are readings of the database's clock.
     waiting_for = models.CharField(_("waiting for"), max_length=10, choices=WaitingFor, blank=True)
     run_after = models.DateTimeField(_("run after"), null=True)
+    wait_began_at = models.DateTimeField(null=True)
+    # The names of the events that would end its wait.
+    awaited_event_names = ValueField(null=True)
     wake_at = models.FloatField(null=True)
     message_sent_at = models.FloatField(null=True)
     message_key = models.CharField(max_length=32, blank=True)
@@ -95,10 +128,14 @@ class BatchJob(models.Model):
     requested_status = models.CharField(max_length=10, choices=Status, blank=True)
     concurrency_slot = models.IntegerField(null=True)
 
-    # For a share of a partitioned step. Its parent keeps the plans.
+    # For a share of a partitioned step, or a child that step.enqueue() started.
     parent_job = models.ForeignKey(
         "self", models.CASCADE, related_name="share_jobs", null=True, verbose_name=_("parent")
     )
+    # For a child. The index is null once a restart of the parent has gone back past that step.
+    parent_step_name = models.CharField(max_length=200, null=True)  # noqa: DJ001
+    parent_step_index = models.IntegerField(null=True)
+    # For a share, and for its parent, which keeps the plans.
     share_step = models.CharField(max_length=200, blank=True)
     share_index = models.IntegerField(default=0)
     share_count = models.IntegerField(default=1)
@@ -119,6 +156,11 @@ class BatchJob(models.Model):
             models.Index(fields=["wake_at"], name="continuations_job_wake"),
             models.Index(fields=["queue_name", "message_sent_at"], name="continuations_job_sent"),
             models.Index(fields=["waiting_for", "type", "id"], name="continuations_job_waiting"),
+            models.Index(fields=["slot_group", "waiting_for", "id"], name="continuations_job_line"),
+            models.Index(fields=["parent_job", "status"], name="continuations_job_family"),
+            models.Index(fields=["owner_key", "id"], name="continuations_job_owner"),
+            models.Index(fields=["no_progress_since"], name="continuations_job_idle"),
+            models.Index(fields=["created_at", "id"], name="continuations_job_created"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["type", "once_key"], name="continuations_once"),
@@ -127,6 +169,12 @@ class BatchJob(models.Model):
                 condition=(Q(status="running") & ~Q(execution_token=""))
                 | (~Q(status="running") & Q(execution_token="")),
                 name="continuations_running_has_owner",
+            ),
+            models.CheckConstraint(
+                condition=Q(format_version=1)
+                | Q(execution_token="")
+                | Q(execution_token__startswith=TOKEN_MARK),
+                name="continuations_needs_newer_worker",
             ),
         ]
 
@@ -164,7 +212,7 @@ class BatchJob(models.Model):
         if not self.steps_done:
             return []
         completions = BatchJobEvent.objects.filter(
-            job_id=self.parent_job_id or self.pk,
+            job_id=self.parent_job_id if self.is_share else self.pk,
             kind=EventKind.STEP_COMPLETED,
             step_index__lt=self.steps_done,
         )
@@ -179,9 +227,7 @@ class BatchJob(models.Model):
     @property
     def is_running(self) -> bool:
         """Whether a live process holds the job right now."""
-        from django_continuations.recovery import liveness
-
-        return self.pk in liveness.alive([self.pk])
+        return control.is_running(self)
 
     @property
     def progress(self) -> Progress:
@@ -190,22 +236,29 @@ class BatchJob(models.Model):
             return Progress.combined(share.progress for share in self.shares(self.share_step))
         if self.current_step not in (None, self.progress_step):
             return Progress()
-        return Progress(self.progress_done, self.progress_total, self.progress_seconds)
+        is_estimate = bool(self.progress_is_estimate)
+        return Progress(self.progress_done, self.progress_total, self.progress_seconds, is_estimate)
+
+    @property
+    def is_share(self) -> bool:
+        """Whether it runs a part of its parent's step. A child job has a parent too."""
+        return self.parent_job_id is not None and self.parent_step_name is None
 
     @property
     def is_shared_out(self) -> bool:
         """Whether shares run its current step."""
-        return self.parent_job_id is None and self.current_step == self.share_step
+        return self.current_step == self.share_step and not self.is_share
 
     def shares(self, step: str) -> list[Self]:
         """Return the child jobs that last ran a partitioned step, in order."""
-        shares = self.share_jobs.filter(share_step=step)
+        shares = self.share_jobs.filter(share_step=step, parent_step_name=None)
         latest = shares.order_by("-id").values("run_key")[:1]
         return list(shares.filter(run_key=models.Subquery(latest)).order_by("share_index"))
 
     def skipped_events(self) -> models.QuerySet[BatchJobEvent]:
         """Return the events of skipped items, less those that a restart has gone over again."""
-        jobs = [self.pk, *self.share_jobs.values_list("id", flat=True)]
+        shares = self.share_jobs.filter(parent_step_name=None)
+        jobs = [self.pk, *shares.values_list("id", flat=True)]
         skips = BatchJobEvent.objects.filter(job_id__in=jobs, kind=EventKind.ITEM_SKIPPED)
         restarts = self.events.filter(kind=EventKind.RESTARTED).values_list("step_index", "id")
         for step_index, restart in dict(restarts).items():
@@ -219,33 +272,21 @@ class BatchJob(models.Model):
             last = page[-1][0]
             yield from (Skip(*row[1:]) for row in page)
 
-    # Steering needs the layers above the records, hence the late imports.
-
     def resume(self, *, by: object = "") -> None:
         """Go on from the saved step and cursor."""
-        from django_continuations import control
-
         control.resume(self, str(by))
 
     def resume_now(self, *, by: object = "") -> BatchJobExecution:
         """Go on in this process, with no Redis, and return the last execution."""
-        from django_continuations.execution import inline
-
-        return inline.resume(self, str(by))
+        return control.resume_now(self, str(by))
 
     def pause(self, *, by: object = "") -> None:
-        from django_continuations import control
-
         control.pause(self, str(by))
 
     def cancel(self, *, force: bool = False, by: object = "") -> None:
         """End the job for good: at its next checkpoint, or with ``force`` at once."""
-        from django_continuations import control
-
         control.cancel(self, str(by), force=force)
 
     def restart(self, from_step: str | None = None, *, by: object = "") -> None:
         """Run again from the top, or from a finished step with the state it had there."""
-        from django_continuations import control
-
         control.restart(self, from_step, str(by))

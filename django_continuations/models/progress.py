@@ -12,6 +12,8 @@ class Progress:
     total: int | None = None
     seconds: float = 0.0
     """Time spent working, which leaves out waits, pauses and time in the queue."""
+    is_estimate: bool = False
+    """Whether ``total`` is the database's guess instead of a count."""
 
     @classmethod
     def combined(cls, shares: Iterable["Progress"]) -> Self:
@@ -22,6 +24,7 @@ class Progress:
             sum(share.done for share in shares),
             sum(totals) if totals and len(totals) == len(shares) else None,
             max((share.seconds for share in shares), default=0.0),
+            any(share.is_estimate for share in shares),
         )
 
     @property

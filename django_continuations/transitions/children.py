@@ -14,7 +14,13 @@ _ABOUT_TO_RUN = (WaitingFor.SHARES, WaitingFor.WORKER)
 _INHERITED = (
     *("type", "arguments", "masked_names", "queue_name", "started_by", "run_key"),
     *("steps_done", "state", "share_step", "share_count"),
+    *("format_version", "owner_key", "duty_cycle"),
 )
+
+
+def empty_report(job: BatchJob) -> dict[str, Any] | None:
+    """Return the ``dry_run_report`` that a job's next run, share or child starts with."""
+    return None if job.dry_run_report is None else {}
 
 
 def of(parent: BatchJob) -> QuerySet[Any]:
@@ -55,6 +61,7 @@ def create(parent: BatchJob, partitions: int) -> None:
     if not parent.is_shared_out:
         rows.change(parent, share_step=parent.current_step, share_count=partitions, share_plans={})
     columns = {name: getattr(parent, name) for name in _INHERITED}
+    columns["dry_run_report"] = empty_report(parent)
     existing = set(of(parent).values_list("share_index", flat=True))
     BatchJob.objects.bulk_create(
         (

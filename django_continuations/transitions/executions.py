@@ -1,5 +1,6 @@
 """The ways into and out of ``running``."""
 
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from django_continuations import registry
 from django_continuations.db import Clock
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, BatchJobExecution, EventKind, Status, WaitingFor
+from django_continuations.models.job import FORMAT_VERSION, TOKEN_MARK
 from django_continuations.transitions import children, concurrency, enqueue, history, notify, rows
 
 UNKNOWN_TYPE_WAIT = timedelta(seconds=2)
@@ -51,6 +53,10 @@ class Decision:
 
 class NoSlotError(Exception):
     """An inline run must wait for a free slot under ``concurrency``."""
+
+
+def make_token() -> str:
+    return (TOKEN_MARK + secrets.token_hex(16))[:32]
 
 
 def claim(job_id: int, token: str, worker_name: str, *, early: bool = False) -> Claim | None:
@@ -169,6 +175,7 @@ def _begin(job: BatchJob, token: str, worker_name: str = "", **changes: Any) -> 
         job,
         Status.RUNNING,
         execution_token=token,
+        format_version=FORMAT_VERSION,
         heartbeat_at=Clock(),
         concurrency_slot=job.concurrency_slot,
         **changes,

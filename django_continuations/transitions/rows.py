@@ -3,7 +3,7 @@
 A transaction that needs both a share and its parent locks the parent first.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +17,9 @@ from django_continuations.models import BatchJob, BatchJobEvent, EventKind, Stat
 from django_continuations.transitions import notify
 
 FINISHED = (Status.FAILED, Status.CANCELLED, Status.SUCCEEDED)
+
+# The most rows that one statement names.
+BATCH = 1000
 
 # How long PostgreSQL lets a transition sit idle. One takes milliseconds.
 IDLE_LIMIT_SECONDS = 20
@@ -119,8 +122,16 @@ def change(job: BatchJob, **changes: Any) -> bool:
 
 def record(job: BatchJob, kind: EventKind, **fields: Any) -> BatchJobEvent:
     """Add an event, by default at the job's saved position."""
+    return record_many(job, kind, [fields])[0]
+
+
+def record_many(
+    job: BatchJob, kind: EventKind, each: Iterable[dict[str, Any]]
+) -> list[BatchJobEvent]:
+    """Add an event for each dict of fields, many to a statement."""
     position = {"step": job.current_step or "", "step_index": job.steps_done, "cursor": job.cursor}
-    event = BatchJobEvent(job_id=job.pk, kind=kind.value, **{**position, **fields})
-    event.save(force_insert=True, using=db.alias())
-    notify.event(job, event)
-    return event
+    events = [BatchJobEvent(job_id=job.pk, kind=kind.value, **position | fields) for fields in each]
+    BatchJobEvent.objects.bulk_create(events, batch_size=BATCH)
+    for event in events:
+        notify.event(job, event)
+    return events

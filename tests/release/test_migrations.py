@@ -1,6 +1,7 @@
 """The real migrations, which the rest of the suite goes without, in a host project."""
 
 import pytest
+from django.apps import apps
 
 from tests.release.new_site import Site
 from tests.support.project import CHECKOUT
@@ -42,9 +43,8 @@ def test_migrations_match_the_models_and_apply_both_ways(site):
     assert "No changes" in site.manage("makemigrations", "django_continuations", "--check")
 
     site.manage("migrate", "django_continuations")
-    assert site.shell(OUR_TABLES).split() == [
-        f"django_continuations_batchjob{suffix}" for suffix in ("", "error", "event", "execution")
-    ]
+    models = apps.get_app_config("django_continuations").get_models()
+    assert site.shell(OUR_TABLES).split() == sorted(model._meta.db_table for model in models)
 
     site.manage("migrate", "django_continuations", "zero")
     assert site.shell(OUR_TABLES) == ""
