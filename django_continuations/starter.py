@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import IntegrityError
 from django.utils import timezone
 
-from django_continuations import arguments, db, registry
+from django_continuations import arguments, db, migrating, registry
 from django_continuations.exceptions import InvalidStepError
 from django_continuations.execution import inline
 from django_continuations.job import ContinuableJob
@@ -23,6 +23,11 @@ from django_continuations.steps.definition import refuse_lazy
 from django_continuations.transitions import enqueue
 
 Job = TypeVar("Job", bound=ContinuableJob)
+
+
+def once_key(once_per: str) -> str:
+    # A digest, because MariaDB compares text without regard to case or trailing spaces.
+    return sha256(once_per.encode(errors="surrogatepass")).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -70,19 +75,28 @@ class Starter(Generic[Job]):
         return job
 
     def run_now(self, /, *args: Any, **kwargs: Any) -> BatchJobExecution:
-        if self.run_after is not None or self.once_per is not None:
-            raise TypeError("run_after and once_per apply to enqueue(), not to run_now().")
+        if self.run_after is not None:
+            raise TypeError("run_after applies to enqueue(), not to run_now().")
+        migrating.refuse_live_models("run_now()")
         inline.refuse_transaction("run_now()")
-        with self._new(arguments.bind(self.job_type.perform, args, kwargs)) as job:
-            return inline.start(job)
+        named = arguments.bind(self.job_type.perform, args, kwargs)
+        with self._new(named) as job:
+            if self.once_per is None:
+                return inline.start(job)
+            job.once_key = once_key(self.once_per)
+            try:
+                return inline.start(job)
+            except IntegrityError:
+                if job.pk is not None:
+                    raise
+        return inline.finish(self._enqueue_once(named, self.once_per), str(self.started_by))
 
     def _create(self, job: Job) -> None:
         enqueue.create(job, self.run_after)
         inline.run_if_synchronous(job)
 
     def _enqueue_once(self, named: dict[str, Any], once_per: str) -> Job:
-        # A digest, because MariaDB compares text without regard to case or trailing spaces.
-        key = sha256(once_per.encode(errors="surrogatepass")).hexdigest()
+        key = once_key(once_per)
         same = BatchJob.objects.filter(type=self.job_type.job_type, once_key=key)
         connection = db.connection()
         if connection.vendor == "sqlite" and connection.in_atomic_block:

@@ -10,18 +10,19 @@ from types import FrameType
 from django.db import connections, transaction
 from django.utils import timezone
 
-from django_continuations import db
+from django_continuations import db, migrating
 from django_continuations.broker import messages
+from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.execution.context import WorkerContext, handling
 from django_continuations.execution.pacing import TICK_SECONDS
 from django_continuations.execution.runner import Runner, new_token
 from django_continuations.models import BatchJob, BatchJobExecution, Status, WaitingFor
 from django_continuations.recovery import takeover
 from django_continuations.serialization import storable
-from django_continuations.transitions import children, executions
+from django_continuations.transitions import children, executions, policy
 from django_continuations.transitions.executions import Claim
 
-SLOT_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 
 
 def start(job: BatchJob) -> BatchJobExecution:
@@ -30,6 +31,7 @@ def start(job: BatchJob) -> BatchJobExecution:
 
 
 def resume(job: BatchJob, actor: str) -> BatchJobExecution:
+    migrating.refuse_live_models("resume_now()")
     refuse_transaction("resume_now()")
     target = job.parent_job or job
     takeover.recover_family(target)
@@ -37,6 +39,34 @@ def resume(job: BatchJob, actor: str) -> BatchJobExecution:
         last = _run(host, lambda token: executions.claim_inline(target.pk, token, storable(actor)))
         job.refresh_from_db()
     return last
+
+
+def finish(job: BatchJob, actor: str) -> BatchJobExecution:
+    """See a job to its end: wait while another process runs it, and otherwise resume it here."""
+    has_waited = was_refused = False
+    while True:
+        takeover.recover_family(job)
+        job.refresh_from_db()
+        if job.status == Status.RUNNING or children.any_running(job):
+            has_waited, was_refused = True, False
+            time.sleep(POLL_SECONDS)
+            continue
+        # A pause that came during the wait is a person's answer to it.
+        if job.status == Status.SUCCEEDED or (has_waited and job.status == Status.PAUSED):
+            return job.executions.latest("id")
+        if job.status == Status.CANCELLED:
+            raise InvalidTransitionError(f"{job} was cancelled. Restart it to have it run again.")
+        # Running the same command again, as a deploy's retry does, has checked nothing.
+        error = job.errors.last() if job.status == Status.FAILED else None
+        if error and error.message == policy.LOST_IN_UNREPEATABLE_STEP:
+            raise InvalidTransitionError(f"{job} has failed. {error.message}")
+        try:
+            return resume(job, actor)
+        except InvalidTransitionError:
+            # A worker may have claimed it just now.
+            if was_refused:
+                raise
+            was_refused = True
 
 
 def refuse_transaction(call: str) -> None:
@@ -77,7 +107,7 @@ def _claim_in_turn(host: WorkerContext, claim: Callable[[], Claim]) -> Claim:
             # The holder may be dead, and there may be no worker to notice.
             holders = BatchJob.objects.filter(type=full.args[0], status=Status.RUNNING)
             takeover.recover_dead(list(holders.values_list("id", flat=True)))
-            time.sleep(SLOT_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
     raise KeyboardInterrupt
 
 

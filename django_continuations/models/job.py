@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.functional import SimpleLazyObject
 from django.utils.translation import gettext_lazy as _
 
-from django_continuations import registry
+from django_continuations import migrating, registry
 from django_continuations.db import WriterQuerySet, alias
 from django_continuations.exceptions import InvalidStepError
 from django_continuations.models.choices import EventKind, Status, WaitingFor
@@ -142,6 +142,8 @@ class BatchJob(models.Model):
     share_plans = ValueField(default=dict)
 
     objects: ClassVar[JobManager] = JobManager()
+    # The model registry: that of the migration under RequireJob, and otherwise the live one.
+    apps = migrating.CurrentApps()
 
     # Set on the instance that is performing.
     _continuation: "Continuation | None" = None

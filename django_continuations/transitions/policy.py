@@ -14,6 +14,9 @@ from django_continuations.transitions.executions import Decision, Ending
 MAX_CRASHES = 3
 MAX_BACKOFF_SECONDS = 3600
 EVICTED_WAIT_SECONDS = 1.0
+LOST_IN_UNREPEATABLE_STEP = (
+    "The process died in a step that is not repeatable. Check what it did, then resume."
+)
 
 # Not the module's own generator, which a project may seed alike in every worker.
 _jitter = random.SystemRandom()
@@ -81,7 +84,7 @@ def _failed(job: BatchJob, ending: Ending) -> Decision:
 def _lost(job: BatchJob, ending: Ending) -> Decision:
     crashes = 0 if ending.advanced else job.crash_count + 1
     if not ending.repeatable:
-        why = "The process died in a step that is not repeatable. Check what it did, then resume."
+        why = LOST_IN_UNREPEATABLE_STEP
     elif job.runs_inline:
         why = "The process that was running the job died."
     elif crashes >= MAX_CRASHES:

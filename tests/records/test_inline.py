@@ -168,7 +168,7 @@ def test_inside_a_transaction_it_is_refused_before_anything_is_stored(counting):
 
 
 def test_options_for_the_queue_are_refused(counting):
-    with pytest.raises(TypeError, match="apply to enqueue"):
+    with pytest.raises(TypeError, match="applies to enqueue"):
         counting().using(run_after=timedelta(1)).run_now()
 
 
