@@ -19,6 +19,7 @@ DEFAULTS: dict[str, Any] = {
     "stall_timeout": None,
     "restartable": True,
     "sensitive_arguments": (),
+    "public_arguments": (),
     "concurrency": None,
     # No class option: a job's files must be found even when its class is gone.
     "storage": "default",

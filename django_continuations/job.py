@@ -41,6 +41,7 @@ class ContinuableJob(Base):
     stall_timeout: ClassVar[Duration | None] = option()
     restartable: ClassVar[bool] = option()
     sensitive_arguments: ClassVar[Sequence[str]] = option()
+    public_arguments: ClassVar[Sequence[str]] = option()
     concurrency: ClassVar[int | None] = option()
 
     if TYPE_CHECKING:

@@ -9,13 +9,15 @@ from django.core.checks import CheckMessage
 
 from django_continuations import arguments, conf
 from django_continuations.checks import steps, values
-from django_continuations.checks.messages import problem
+from django_continuations.checks.values import problem
 from django_continuations.checks.source import Source
 from django_continuations.exceptions import closest, suggestion
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob
 
 OPTIONS = [name for name in conf.DEFAULTS if name in vars(ContinuableJob)]
+# A property has no value there.
+READ_FROM_THE_CLASS = ("queue", "concurrency", "sensitive_arguments", "public_arguments")
 # Lower, and a project's own attributes would be taken for misspellings.
 LIKENESS = 0.8
 
@@ -80,10 +82,7 @@ def _check_options(job_type: Any, source: Source, *, is_base: bool) -> Iterator[
     for name in OPTIONS:
         if name in source.members:
             value = getattr(job_type, name)
-            # These three are read from the class, where a property has no value.
-            is_computed = name not in ("queue", "concurrency", "sensitive_arguments") and hasattr(
-                value, "fget"
-            )
+            is_computed = hasattr(value, "fget") and name not in READ_FROM_THE_CLASS
             if not is_computed and (advice := values.advice(name, value)):
                 yield problem("E014", f"{name} can't be {value!r}.", advice, job_type)
 

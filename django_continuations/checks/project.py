@@ -12,7 +12,7 @@ from django_rq.workers import get_worker_class
 
 from django_continuations import conf
 from django_continuations.checks import values
-from django_continuations.checks.messages import problem
+from django_continuations.checks.values import problem
 from django_continuations.exceptions import suggestion
 from django_continuations.workers import ContinuationsWorkerMixin
 
@@ -30,6 +30,22 @@ def check_apps() -> Iterator[CheckMessage]:
             "RQ_QUEUES names no queue, so jobs can run only through run_now().",
             'Set RQ_QUEUES = {"default": {"URL": "redis://localhost:6379/0"}}, for instance.',
         )
+
+
+def check_tenants() -> Iterator[CheckMessage]:
+    lists = {"TENANT_APPS": getattr(settings, "TENANT_APPS", ())}
+    for kind, options in getattr(settings, "TENANT_TYPES", {}).items():
+        if kind != getattr(settings, "PUBLIC_SCHEMA_NAME", "public"):
+            lists[f"TENANT_TYPES[{kind!r}]"] = options.get("APPS", ())
+    for setting, entries in lists.items():
+        if any(entry.partition(".")[0] == "django_continuations" for entry in entries):
+            yield problem(
+                "E007",
+                f"django_continuations is in {setting}, so a job would be stored in its "
+                "tenant's schema, where no worker finds it.",
+                "List it among the shared apps alone, and enter the tenant's schema in the job "
+                "type's execution_context().",
+            )
 
 
 def check_worker_class() -> Iterator[CheckMessage]:

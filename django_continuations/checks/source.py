@@ -18,6 +18,7 @@ class Source:
         self.attributes: set[str] = set()
         self.assigned: set[str] = set()
         self.step_methods: set[str] = set()
+        self.item_methods: set[str] = set()
         self.hands_out_self = False
         for cls in reversed(self.classes):
             self.members.update(vars(cls))
@@ -47,8 +48,12 @@ class Source:
             case ast.Call(
                 ast.Attribute(ast.Name("self"), "step"),
                 [ast.Constant(str(name)) | ast.Attribute(ast.Name("self"), name), *_],
+                options,
             ):
                 self.step_methods.add(name)
+                # None stands for **options, which may hold each.
+                if any(option.arg in ("each", None) for option in options):
+                    self.item_methods.add(name)
             case ast.Call(args=args, keywords=keywords):
                 for given in (*args, *(keyword.value for keyword in keywords)):
                     self.hands_out_self |= isinstance(given, ast.Name) and given.id == "self"

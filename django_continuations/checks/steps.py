@@ -7,7 +7,7 @@ from typing import Any
 
 from django.core.checks import CheckMessage
 
-from django_continuations.checks.messages import problem
+from django_continuations.checks.values import problem
 from django_continuations.checks.source import Source
 from django_continuations.exceptions import InvalidStepError, closest
 from django_continuations.job import ContinuableJob
@@ -16,6 +16,12 @@ from django_continuations.steps.definition import Definition, refuse_lazy
 
 # Django puts these on each model, and a project may replace them.
 _OWN_TO_EACH_MODEL = {"objects", "Meta", "DoesNotExist", "MultipleObjectsReturned", "NotUpdated"}
+# The app never calls its own features through these, so a job type may use them as it likes.
+_FREE_TO_REUSE = {
+    *("aenqueue", "apps", "as_dict", "asend_event", "back_off", "children", "counts"),
+    *("is_dry_run", "log_lines", "output_files", "send_event", "supports_dry_run"),
+    *("throttle", "wake"),
+}
 
 
 def check(job_type: Any, source: Source, *, is_base: bool) -> Iterator[CheckMessage]:
@@ -57,7 +63,7 @@ def _is_list_of_names(value: object) -> bool:
 
 def _clashing(source: Source, steps: set[str]) -> set[str]:
     """Return the names of steps and other members that hide a part of the model."""
-    taken = {*dir(BatchJob), *dir(ContinuableJob)}
+    taken = {*dir(BatchJob), *dir(ContinuableJob)} - _FREE_TO_REUSE
     found = steps & taken
     for name, member in source.members.items():
         if name in taken - _OWN_TO_EACH_MODEL and not name.startswith("_"):
@@ -85,7 +91,11 @@ def _check_method(
             near = closest(name, set(methods) - {"perform"})
             hint = f"Did you mean {near!r}?" if near else f"Add def {name}(self) to the class."
             yield problem("E023", f"The step {name!r} has no method.", hint, job_type)
-    elif inspect.isfunction(source.members[name]) or not hasattr(source.members[name], "__get__"):
+        return
+    member = source.members[name]
+    is_plain = inspect.isfunction(member) or not hasattr(member, "__get__")
+    # An item step's options are known only when it runs, and it is checked then.
+    if is_plain and name not in source.item_methods:
         try:
             Definition.of(object.__new__(job_type), name)
         except InvalidStepError as error:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.core import checks
 
 from django_continuations import conf
 from django_continuations.exceptions import suggestion
@@ -56,6 +57,7 @@ RULES: dict[str, Rule] = {
     ),
     "restartable": _SWITCH,
     "sensitive_arguments": (_are_names, 'a list of names, such as ["password"]'),
+    "public_arguments": (_are_names, 'a list of names, such as ["stripe_key"]'),
     "concurrency": (
         lambda value: value is None or (_is_count(value) and value > 0),
         "a whole number from 1 up, or None",
@@ -79,3 +81,9 @@ def queue_advice(name: object) -> str | None:
     if not isinstance(name, str) or not queues or name in queues:
         return None
     return f"Add it, or name another. {suggestion(name, queues)}"
+
+
+def problem(code: str, text: str, hint: str, obj: object = None) -> checks.CheckMessage:
+    """Return an error or a warning, as the code's letter says."""
+    kind = checks.Error if code.startswith("E") else checks.Warning
+    return kind(text, hint=hint, obj=obj, id=f"django_continuations.{code}")
