@@ -1,7 +1,8 @@
 """Form fields that read one value from text, and refuse what they would have to guess at."""
 
+import re
 from collections.abc import Iterable
-from datetime import time
+from datetime import time, timedelta
 from enum import Enum, Flag
 from functools import reduce
 from operator import or_
@@ -63,6 +64,21 @@ class BytesField(TextField):
 
     def prepare_value(self, value: Any) -> Any:
         return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+class IntegerField(forms.IntegerField):
+    # Django would read "1.000" as 1, where much of the world means a thousand.
+    re_decimal = re.compile(r"\.0{0,2}\s*$")
+
+
+class DurationField(forms.DurationField):
+    # Django would read "1:30" as 90 seconds, "1,500" as 1.5 and "1 30" as a day and 30 seconds.
+    AMBIGUOUS = re.compile(r"^[^:]*:[^:]*$|\d,\d|\d [\d.]+$")
+
+    def to_python(self, value: Any) -> timedelta | None:
+        if isinstance(value, str) and self.AMBIGUOUS.search(value):
+            raise ValidationError(self.error_messages["invalid"], "invalid")
+        return super().to_python(value)
 
 
 class TimeField(forms.TimeField):

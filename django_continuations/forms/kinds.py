@@ -1,4 +1,4 @@
-"""Chooses the form field for a type. Lists, tuples and dicts are typed as JSON."""
+"""Chooses the form field for a type. Lists, tuples and dicts can be typed as JSON."""
 
 import json
 import typing
@@ -15,11 +15,14 @@ from uuid import UUID
 from django import forms
 from django.core.exceptions import ValidationError
 from django.core.files.base import File
+from django.utils import timezone
 from django.utils.duration import duration_string
 from django.utils.translation import gettext_lazy as _
 
 from django_continuations.forms import fields
 from django_continuations.forms.annotations import UnsupportedParameterError, alternatives
+
+_NOT_A_NUMBER = {"invalid": _("Enter a number. Write it as 1234.5, with no comma.")}
 
 # Only ISO dates, since 01/02/2027 is not the same day for everyone.
 SCALARS: dict[Any, abc.Callable[[], forms.Field]] = {
@@ -28,9 +31,9 @@ SCALARS: dict[Any, abc.Callable[[], forms.Field]] = {
     object: fields.TextField,
     bytes: fields.BytesField,
     bool: lambda: fields.BooleanField(widget=fields.Checkbox),
-    int: forms.IntegerField,
-    float: forms.FloatField,
-    Decimal: forms.DecimalField,
+    int: fields.IntegerField,
+    float: lambda: forms.FloatField(error_messages=_NOT_A_NUMBER),
+    Decimal: lambda: forms.DecimalField(error_messages=_NOT_A_NUMBER),
     UUID: forms.UUIDField,
     date: lambda: forms.DateField(
         input_formats=["%Y-%m-%d"],
@@ -46,7 +49,7 @@ SCALARS: dict[Any, abc.Callable[[], forms.Field]] = {
         widget=forms.DateTimeInput({"type": "datetime-local", "step": "1"}, "%Y-%m-%dT%H:%M:%S"),
         error_messages={"invalid": _("Enter a date and time such as 2027-01-31T14:30.")},
     ),
-    timedelta: lambda: forms.DurationField(
+    timedelta: lambda: fields.DurationField(
         help_text=_("In seconds, or as hours:minutes:seconds."),
         error_messages={"invalid": _("Enter seconds, or hours:minutes:seconds, or P1DT2H.")},
     ),
@@ -59,7 +62,7 @@ def allows_none(annotation: Any) -> bool:
     return NoneType in alternatives(annotation, [])
 
 
-def field_for(annotation: Any) -> forms.Field:
+def field_for(annotation: Any, *, takes_lines: bool = False) -> forms.Field:
     notes: list[Any] = []
     kinds = [kind for kind in alternatives(annotation, notes) if kind is not NoneType]
     own = [deepcopy(note) for note in notes if isinstance(note, forms.Field)]
@@ -68,7 +71,15 @@ def field_for(annotation: Any) -> forms.Field:
         raise UnsupportedParameterError(_why_not(kinds[0] if kinds else NoneType))
     uploads = [field for field in found if isinstance(field, forms.FileField)]
     field = (uploads or found)[0] if uploads or len(found) == 1 else fields.EitherField(found)
-    field.help_text = next((note for note in notes if isinstance(note, str)), field.help_text)
+    if isinstance(field.widget, forms.NumberInput):
+        # In a number input, a browser drops what it can't read: "1,10" would arrive as 110.
+        field.widget = forms.TextInput()
+    if takes_lines and isinstance(field, JsonField):
+        field.accept_lines()
+    hints = [*(note for note in notes if isinstance(note, str)), field.help_text]
+    if any(isinstance(each, forms.DateTimeField) for each in found):
+        hints.append(_("In the time zone %s.") % timezone.get_current_timezone_name())
+    field.help_text = " ".join(str(hint) for hint in hints if hint)
     return field
 
 
@@ -127,21 +138,40 @@ class Item:
 
 
 class JsonField(forms.Field):
+    takes_lines = False
+
     def __init__(self, origin: type, arguments: tuple[Any, ...]) -> None:
         self.kind = list if origin in LISTS else tuple if origin is tuple else dict
         self.fixed = origin is tuple and bool(arguments) and ... not in arguments
         self.items = [Item(each) for each in arguments or (Any, Any) if each is not ...]
         example = '{"a": 1}' if self.kind is dict else '[1, 2] or ["a", "b"]'
-        self.advice = _("Enter JSON, such as %(example)s.") % {"example": example}
+        self.advice = self.json_advice = _("Enter JSON, such as %(example)s.") % {"example": example}
         super().__init__(widget=fields.Lines, help_text=self.advice)
+
+    def accept_lines(self) -> None:
+        """Take one item to a line as well, if this is a list of plain values of a known type."""
+        item = self.items[0].field
+        if self.kind is not dict and not self.fixed and item and not isinstance(item, JsonField):
+            self.takes_lines = True
+            self.advice = _("Enter one item to a line, or a list in JSON.")
+            self.help_text = f"{self.advice} {item.help_text}"
 
     def to_python(self, value: Any) -> Any:
         if value in self.empty_values:
             return None
+        if self.takes_lines and (lines := _lines(value)) is not None:
+            return self.kind(map(self._read_line, lines)) or None
         try:
             return self.read(json.loads(value, parse_float=Number, object_pairs_hook=_unique))
         except (ValueError, RecursionError) as error:
             raise ValidationError(f"{self.advice} ({error})", "invalid") from None
+
+    def _read_line(self, line: str) -> Any:
+        field: Any = self.items[0].field
+        try:
+            return field.clean(line)
+        except ValidationError as error:
+            raise ValidationError(f"“{line}”: {error.messages[0]}", "invalid") from None
 
     def read(self, value: Any) -> Any:
         if not isinstance(value, dict if self.kind is dict else list):
@@ -163,9 +193,21 @@ class JsonField(forms.Field):
             super().validate(value)
 
     def prepare_value(self, value: Any) -> Any:
-        if isinstance(value, list | tuple | dict):
-            return json.dumps(_as_typed(value), ensure_ascii=False)
-        return value
+        if not isinstance(value, list | tuple | dict):
+            return value
+        typed = _as_typed(value)
+        if self.takes_lines and None not in typed:
+            lines = [str(item) for item in typed]
+            if _lines(text := "\n".join(lines)) == lines:
+                return text
+        return json.dumps(typed, ensure_ascii=False)
+
+
+def _lines(text: str) -> list[str] | None:
+    """Return the lines that aren't blank, or None if the text is meant as JSON."""
+    if text.lstrip().startswith("["):
+        return None
+    return [line.strip() for line in text.split("\n") if line.strip()]
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -70,6 +70,7 @@ ID = "12345678-1234-5678-1234-567812345678"
         (time, "09:30:01.000002+00:00", time(9, 30, 1, 2, UTC)),
         (timedelta, "90", timedelta(seconds=90)),
         (timedelta, "0", timedelta(0)),
+        (timedelta, "2 days, 1:30:00", timedelta(days=2, minutes=90)),
         (UUID, ID, UUID(ID)),
         (Size, "s", Size.SMALL),
         (Size, "large", Size.LARGE),
@@ -110,6 +111,14 @@ def test_text_becomes_the_annotated_type(annotation, text, expected):
     [
         (int, "1.5"),
         (int, ""),
+        (int, "1.000"),
+        (int, "1,000"),
+        (Decimal, "1,10"),
+        (timedelta, "1:30"),
+        (timedelta, "2 1:30"),
+        (timedelta, "1,500"),
+        (timedelta, "1 30"),
+        (list[str], "a,b"),
         (float, "nan"),
         (bool, "flase"),
         (bool, ""),
@@ -138,6 +147,7 @@ def test_a_time_without_an_offset_is_in_the_current_zone(settings):
     settings.TIME_ZONE = "Asia/Tokyo"
     _, kwargs = call(form_of(datetime)({"value": "2027-01-02T09:00"}))
     assert kwargs["value"] == datetime(2027, 1, 2, tzinfo=UTC)
+    assert "Due. In the time zone Asia/Tokyo." in form_of(Annotated[datetime, "Due."])().as_div()
 
 
 def test_an_unannotated_parameter_takes_the_type_of_its_default_or_text():
@@ -151,8 +161,43 @@ def test_a_value_that_is_left_out_gets_its_default_and_an_emptied_one_does_not()
     def perform(self, limit: int | None = 100, prefix: str = "x", size: int = 5): ...
 
     assert call(form_for(perform).from_text({}, {})) == ((), {})
-    emptied = form_for(perform)({"limit": "", "prefix": "", "size": ""})
+    emptied = form_for(perform)({"limit": "", "prefix": "", "size": "5"})
     assert call(emptied) == ((), {"limit": None, "prefix": ""})
+
+
+@pytest.mark.parametrize("default", [5, 0, Decimal(1), date(2027, 1, 2), Size.SMALL, [1]], ids=repr)
+def test_a_default_that_is_cleared_is_not_used(default):
+    def perform(self, value=default): ...
+
+    for form in (form_for(perform)({"value": ""}), form_for(perform).from_text({"value": ""}, {})):
+        assert form.errors["value"][0].startswith("Enter a value. The default is ")
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "expected"),
+    [
+        (list[int], "1\r\n\r\n 2 \r\n", [1, 2]),
+        (list[str], "a, b\r\n007", ["a, b", "007"]),
+        (tuple[date, ...] | None, "2027-01-02", (date(2027, 1, 2),)),
+        (list[str], '["[a]", " b"]', ["[a]", " b"]),
+        (list[str] | str, "a", "a"),
+    ],
+)
+def test_a_page_takes_a_list_one_item_to_a_line(annotation, text, expected):
+    assert call(form_of(annotation)({"value": text}))[1] == {"value": expected}
+
+
+def test_a_bad_line_is_named_and_blank_lines_are_no_list():
+    assert form_of(list[int])({"value": "1\nx"}).errors["value"] == ["“x”: Enter a whole number."]
+    assert not form_of(list[int])({"value": " \n"}).is_valid()
+
+
+@pytest.mark.parametrize("default", [["a", "b"], ["[a"], ["a\nb"], [" a"], [""], ["a", None], []])
+def test_a_list_is_shown_in_a_way_that_reads_back_the_same(default):
+    def perform(self, value: list[str | None] = default): ...
+
+    field = form_for(perform).base_fields["value"]
+    assert (field.clean(field.initial) or []) == default
 
 
 def test_a_boolean_that_is_left_out_is_off_on_a_page_and_the_default_on_a_command_line():
