@@ -139,13 +139,16 @@ class Item:
 
 class JsonField(forms.Field):
     takes_lines = False
+    advice: Any
 
     def __init__(self, origin: type, arguments: tuple[Any, ...]) -> None:
         self.kind = list if origin in LISTS else tuple if origin is tuple else dict
         self.fixed = origin is tuple and bool(arguments) and ... not in arguments
         self.items = [Item(each) for each in arguments or (Any, Any) if each is not ...]
         example = '{"a": 1}' if self.kind is dict else '[1, 2] or ["a", "b"]'
-        self.advice = self.json_advice = _("Enter JSON, such as %(example)s.") % {"example": example}
+        self.advice = self.json_advice = _("Enter JSON, such as %(example)s.") % {
+            "example": example
+        }
         super().__init__(widget=fields.Lines, help_text=self.advice)
 
     def accept_lines(self) -> None:

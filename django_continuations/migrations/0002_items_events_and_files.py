@@ -1,4 +1,5 @@
 import django.db.models.deletion
+import django.utils.timezone
 from django.db import migrations, models
 
 import django_continuations.models.fields
@@ -19,6 +20,21 @@ class Migration(migrations.Migration):
             options={
                 "default_permissions": (),
                 "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="FormSubmission",
+            fields=[
+                ("key", models.CharField(max_length=32, primary_key=True, serialize=False)),
+                ("values_digest", models.CharField(max_length=64)),
+                ("location", models.TextField(blank=True)),
+                (
+                    "created_at",
+                    models.DateTimeField(db_index=True, default=django.utils.timezone.now),
+                ),
+            ],
+            options={
+                "default_permissions": (),
             },
         ),
         migrations.CreateModel(

@@ -4,6 +4,7 @@ from django_continuations.models.choices import EventKind, Outcome, Status, Wait
 from django_continuations.models.history import BatchJobError, BatchJobEvent, BatchJobExecution
 from django_continuations.models.inbox import EventDeadline, SentEvent
 from django_continuations.models.job import BatchJob
+from django_continuations.models.submissions import FormSubmission
 
 __all__ = [
     "BatchJob",
@@ -12,6 +13,7 @@ __all__ = [
     "BatchJobExecution",
     "EventDeadline",
     "EventKind",
+    "FormSubmission",
     "Outcome",
     "SentEvent",
     "Status",
