@@ -1,6 +1,7 @@
 """Keeps sensitive arguments out of pages, command output, stored errors and logs."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -10,7 +11,7 @@ from uuid import UUID
 
 from django.views.debug import SafeExceptionReporterFilter, get_default_exception_reporter_filter
 
-from django_continuations import arguments
+from django_continuations import arguments, conf
 
 if TYPE_CHECKING:
     from django_continuations.models import BatchJob
@@ -23,17 +24,53 @@ SHORTEST_SECRET = 4
 # Values that can't be masked in part.
 _WHOLE_KINDS = (bytes, int, float, Decimal, UUID, date, datetime, time)
 
+_WORD = re.compile(r"[A-Z]?[a-z]+\d*|[A-Z]+(?![a-z])\d*")
+# These match a name's words in lower case, each followed by a space: "x api key ".
+_SECRET = re.compile(
+    r"""(pass(word|wd|phrase|code)|\bpwd|secret|credential|\bcookie)s?\d*\s
+    | (api|access|auth|private|secret|signing|encryption|refresh|bearer)\s?(key|token)s?\d*\s
+    | (token|\bo?auth|\bauthorization)\d*\s (?!(url|uri|endpoint)\s$)
+    | (\skey|\bpass|\bsignature)\d*\s$""",
+    re.VERBOSE,
+)
+# A name that only tells something about a secret, or that has another sense of key or token.
+_NO_SECRET = re.compile(
+    r"""^(is|has|use|max|min|num)\s
+    | \s(ids?|count|length|size|limit|budget|type|name|field|column|path|days|ttl|expiry|at)\s$
+    | \b(page|next|continuation|sync)\stoken\s$
+    | \b(first|second|single|last)\spass\s$
+    | \b(sort|sorting|order|ordering|group|grouping|by|primary|foreign|natural|unique|lookup|join
+        |index|row|column|field|item|record|partition|shard|routing|cache|lock|redis|idempotency
+        |dedup|dedupe|concurrency|object|s3|file|storage|bucket|start|end|last|next|public|issue
+        |project|tenant|product|setting|config|translation|search|filter|date|month)\skey\s$""",
+    re.VERBOSE,
+)
+
 
 def is_sensitive(job: "BatchJob | type[BatchJob]", name: object) -> bool:
-    declared = list(getattr(job, "sensitive_arguments", ()))
-    if not isinstance(job, type):
-        declared += job.masked_names
-    hidden = getattr(
-        get_default_exception_reporter_filter(),
-        "hidden_settings",
-        SafeExceptionReporterFilter.hidden_settings,
-    )
-    return isinstance(name, str) and (name in declared or bool(hidden.search(name)))
+    """Tell whether a parameter, or a key of a dict, holds a secret."""
+    if not isinstance(name, str):
+        return False
+    stored = () if isinstance(job, type) else job.masked_names
+    if name in (*getattr(job, "sensitive_arguments", ()), *stored):
+        return True
+    if name in conf.of(job, "public_arguments"):
+        return False
+    words = "".join(f"{word.lower()} " for word in _WORD.findall(name))
+    return bool(_SECRET.search(words) and not _NO_SECRET.search(words)) or _is_hidden(name)
+
+
+def _is_hidden(name: str) -> bool:
+    """Tell whether the project has added the name to those that Django's error reports hide."""
+    stock = SafeExceptionReporterFilter.hidden_settings
+    own = getattr(get_default_exception_reporter_filter(), "hidden_settings", stock)
+    return own is not stock and bool(own.search(name)) and not stock.search(name)
+
+
+def has_secrets(job: "BatchJob") -> bool:
+    """Tell whether any of the job's values is masked, however short it is."""
+    values = _sensitive_values(job, [job.arguments, job.state, job.cursor])
+    return any(value not in (None, "") for value in values)
 
 
 def masked(job: "BatchJob", value: Any) -> Any:

@@ -9,6 +9,8 @@ from django import dispatch
 
 
 class Signal(dispatch.Signal):
+    """The one use of a private part of Django's dispatcher, which has no public switch for it."""
+
     def _log_robust_failure(self, receiver: Any, err: Exception) -> None:
         """Leave this to the sender, which masks. Django's own also fails on a ``partial``."""
 

@@ -14,7 +14,12 @@ TAG = "continuations"
 
 
 def check_project(**kwargs: Any) -> list[CheckMessage]:
-    return [*project.check_apps(), *project.check_tenants(), *project.check_worker_class(), *project.check_setting()]
+    return [
+        *project.check_apps(),
+        *project.check_tenants(),
+        *project.check_worker_class(),
+        *project.check_setting(),
+    ]
 
 
 def check_job_types(

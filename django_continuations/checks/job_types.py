@@ -9,8 +9,8 @@ from django.core.checks import CheckMessage
 
 from django_continuations import arguments, conf
 from django_continuations.checks import steps, values
-from django_continuations.checks.values import problem
 from django_continuations.checks.source import Source
+from django_continuations.checks.values import problem
 from django_continuations.exceptions import closest, suggestion
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob

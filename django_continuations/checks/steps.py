@@ -7,8 +7,8 @@ from typing import Any
 
 from django.core.checks import CheckMessage
 
-from django_continuations.checks.values import problem
 from django_continuations.checks.source import Source
+from django_continuations.checks.values import problem
 from django_continuations.exceptions import InvalidStepError, closest
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob

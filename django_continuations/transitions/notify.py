@@ -1,6 +1,7 @@
 """Tells the log, and the signals' receivers, what has been committed."""
 
 import logging
+from signal import getsignal, valid_signals
 from traceback import format_exception, walk_tb
 from typing import Any
 
@@ -15,6 +16,7 @@ from django_continuations.models import (
     EventKind,
     Status,
 )
+from django_continuations.transitions import sentry
 
 logger = logging.getLogger("django_continuations")
 
@@ -35,6 +37,7 @@ _EVENT_SIGNALS: dict[str, Signal] = {
     EventKind.RESUMED: signals.job_resumed,
     EventKind.RESTARTED: signals.job_restarted,
 }
+_STOPS = (EventKind.INTERRUPTED, EventKind.FAILED, EventKind.LOST, EventKind.PAUSED)
 
 
 def enqueued(job: BatchJob) -> None:
@@ -49,10 +52,14 @@ def status(job: BatchJob) -> None:
     if signal := _STATUS_SIGNALS.get(job.status):
         level = logging.WARNING if job.status == Status.FAILED else logging.INFO
         _announce(job, signal, level, f"is now {job.status}")
+    if job.status == Status.FAILED:
+        db.after_commit(lambda: sentry.report_failure(job, vars(job).pop("_raised", None)))
 
 
 def execution(job: BatchJob, started: BatchJobExecution) -> None:
     line = f"execution {started.pk} started"
+    if logger.isEnabledFor(logging.INFO):
+        line += _where(job)
     _announce(job, signals.execution_started, logging.INFO, line, execution=started)
 
 
@@ -63,8 +70,18 @@ def event(job: BatchJob, event: BatchJobEvent) -> None:
 
 
 def error(job: BatchJob, raised: BaseException) -> None:
-    where = f" in step {job.current_step!r}" if job.current_step else ""
-    _log_error(job, f"raised {type(raised).__name__}{where}", raised)
+    # Sentry gets it if the job's status turns out to be failed.
+    vars(job)["_raised"] = raised
+    with sentry.muted():
+        _log_error(job, f"raised {type(raised).__name__}{_where(job)}", raised)
+
+
+def _where(job: BatchJob) -> str:
+    """Name the step that the job is in or, between steps, the last that it finished."""
+    if job.current_step:
+        return masking.scrubbed(job, f" in step {job.current_step!r}")
+    finished = job.completed_steps
+    return masking.scrubbed(job, f" after step {finished[-1]!r}") if finished else ""
 
 
 def _log_error(job: BatchJob, line: str, raised: BaseException) -> None:
@@ -104,7 +121,9 @@ def _describe(job: BatchJob, event: BatchJobEvent) -> str:
         "by": event.actor or None,
     }
     shown = [f"{name}={value!r:.200}" for name, value in details.items() if value is not None]
-    return " ".join([event.kind.replace("_", " "), *shown])
+    is_between_steps = event.kind in _STOPS and not event.step
+    what = event.kind.replace("_", " ") + (_where(job) if is_between_steps else "")
+    return " ".join([what, *shown])
 
 
 def _announce(job: BatchJob, signal: Signal | None, level: int, line: str, **named: Any) -> None:
@@ -112,9 +131,9 @@ def _announce(job: BatchJob, signal: Signal | None, level: int, line: str, **nam
         logger.log(level, "%s %s", job, line, extra={"job_id": job.pk, "job_type": job.type})
         if signal and signal.has_listeners(type(job)):
             for raised in _send(signal, job, named):
-                _log_error(
-                    job, f"has a signal receiver that raised {type(raised).__name__}", raised
-                )
+                trouble = f"has a signal receiver that raised {type(raised).__name__}"
+                with sentry.about(job):
+                    _log_error(job, trouble, raised)
 
     db.after_commit(send)
 
@@ -124,14 +143,16 @@ def _send(signal: Signal, job: BatchJob, named: dict[str, Any]) -> list[BaseExce
     try:
         responses = signal.send_robust(type(job), job=_copy(job), **named)
     except (Exception, SystemExit) as raised:
-        # A worker's cold shutdown raises this too, wherever the process happens to be.
-        if any(
-            frame.f_code.co_name == "request_force_stop"
-            for frame, _ in walk_tb(raised.__traceback__)
-        ):
+        if isinstance(raised, SystemExit) and _is_from_signal_handler(raised):
             raise
         return [raised]
     return [response for _, response in responses if isinstance(response, Exception)]
+
+
+def _is_from_signal_handler(raised: BaseException) -> bool:
+    """Tell a receiver's own exit from a shutdown, which lands wherever the process is."""
+    handlers = {getattr(getsignal(signum), "__code__", None) for signum in valid_signals()}
+    return any(frame.f_code in handlers for frame, _ in walk_tb(raised.__traceback__))
 
 
 def _copy(job: BatchJob) -> BatchJob:

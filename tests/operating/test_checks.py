@@ -178,6 +178,7 @@ def test_every_option_has_a_rule_that_its_default_passes():
         ("fail_on", ["ValueError"]),
         ("restartable", "no"),
         ("sensitive_arguments", "password"),
+        ("public_arguments", "key"),
         ("concurrency", 0),
     ],
 )
@@ -269,3 +270,46 @@ def test_an_app_with_job_types_needs_migrations(settings):
     settings.MIGRATION_MODULES = {"testapp": "tests.testapp.no_migrations"}
     assert codes(check_job_types(testapp)) == ["W003"]
     assert check_job_types([apps.get_app_config("auth")]) == []
+
+
+def test_an_item_step_may_take_an_item_and_be_async(define):
+    class Body:
+        def perform(self, options):
+            self.step(self.locate, each=[1], parallel=2)
+            self.step("price", **options)
+            self.step("mising", each=[1])
+
+        async def locate(self, shop, step): ...
+        def price(self, row, step): ...
+
+    assert codes(check(define(Body))) == ["E023"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("counts", "log_lines", "throttle", "back_off", "apps", "supports_dry_run", "wake"),
+        *("is_dry_run", "send_event", "children", "aenqueue", "asend_event", "output_files"),
+        "as_dict",
+    ],
+)
+def test_a_job_type_may_reuse_the_name_of_a_newer_feature(define, name):
+    def takes_step(self, step): ...
+
+    assert check(define(steps=[name], **{name: takes_step})) == []
+    assert check(define(perform=work, **{name: ["its own"]})) == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "expected"),
+    [
+        ("TENANT_APPS", ["shop"], []),
+        ("TENANT_APPS", ["shop", "django_continuations"], ["E007"]),
+        ("TENANT_APPS", ["django_continuations.apps.ContinuationsConfig"], ["E007"]),
+        ("TENANT_TYPES", {"public": {"APPS": ["django_continuations"]}}, []),
+        ("TENANT_TYPES", {"shop": {"APPS": ["django_continuations"]}}, ["E007"]),
+    ],
+)
+def test_the_app_cannot_be_one_of_each_tenant(settings, setting, value, expected):
+    setattr(settings, setting, value)
+    assert codes(check_project()) == expected

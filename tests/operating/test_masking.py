@@ -1,9 +1,11 @@
 import logging
+import re
 from datetime import date
 from traceback import format_exception
 from uuid import uuid4
 
 import pytest
+from django.views.debug import SafeExceptionReporterFilter
 
 from django_continuations import masking, signals
 from django_continuations.masking import MASK
@@ -98,3 +100,47 @@ def test_a_secret_date_and_a_secret_that_the_job_removes_are_masked(define):
 
     job = enrol.run_now(date(1980, 2, 3), {"password": "zebra"}).job
     assert [skip.message for skip in job.skipped()] == [f"{MASK} {MASK} {MASK}"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("password", "new_password1", "dbpassword", "db_pass", "passphrase", "client_secret"),
+        *("api_key", "apiKey", "APIKEY", "X-Api-Key", "stripe_key", "aws_secret_access_key"),
+        *("private_key_pem", "token", "access_token", "api_tokens", "csrftoken", "basic_auth"),
+        *("Authorization", "credentials", "cookie", "signature"),
+    ],
+)
+def test_a_name_that_means_a_secret_is_sensitive(name):
+    assert masking.is_sensitive(OperatedLogin, name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("keyword", "author_id", "capital", "max_tokens", "sort_key", "monkey", "passenger"),
+        *("api_url", "api_version", "tokenizer", "token_count", "next_page_token", "auth_url"),
+        *("primary_key", "cacheKey", "s3_key", "key", "key_column", "api_key_id", "secretary"),
+        *("password_length", "bypass", "first_pass", "passed"),
+    ],
+)
+def test_a_name_that_only_looks_like_one_is_not(name):
+    assert not masking.is_sensitive(OperatedLogin, name)
+
+
+def test_a_job_type_marks_a_name_either_way(define):
+    @define(sensitive_arguments=["keyword"], public_arguments=["piano_key"])
+    def play(self, keyword, piano_key, capital):
+        raise ValueError(f"{keyword} {piano_key} {capital}")
+
+    assert play.run_now("zebra", "C sharp", "Paris").error.message == f"{MASK} C sharp Paris"
+
+
+class HidesMore(SafeExceptionReporterFilter):
+    hidden_settings = re.compile("KEY|IBAN", re.IGNORECASE)
+
+
+def test_a_name_that_the_project_hides_from_error_reports_is_sensitive(monkeypatch):
+    monkeypatch.setattr(masking, "get_default_exception_reporter_filter", HidesMore)
+    assert masking.is_sensitive(OperatedLogin, "iban")
+    assert not masking.is_sensitive(OperatedLogin, "keyword")

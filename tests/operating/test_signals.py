@@ -1,4 +1,6 @@
 import logging
+import signal
+import sys
 from functools import partial
 from types import SimpleNamespace
 
@@ -8,7 +10,7 @@ from django.dispatch import Signal
 
 from django_continuations import signals
 from django_continuations.models import BatchJob
-from django_continuations.testing import crash_during_step, run_enqueued_jobs
+from django_continuations.testing import crash_during_step, interrupt_after_step, run_enqueued_jobs
 from tests.testapp.jobs.operated import OperatedCount, OperatedQuitter, OperatedSkipper
 from tests.testapp.models import Trace
 
@@ -22,10 +24,10 @@ def connect(request):
     """Connect a receiver to every signal. It is a partial, which gets the signal's name."""
 
     def connect(receiver):
-        for name, signal in SIGNALS.items():
+        for name, each in SIGNALS.items():
             named = partial(receiver, name)
-            signal.connect(named, weak=False)
-            request.addfinalizer(partial(signal.disconnect, named))
+            each.connect(named, weak=False)
+            request.addfinalizer(partial(each.disconnect, named))
 
     return connect
 
@@ -147,3 +149,32 @@ def test_an_error_is_logged_with_the_exception_itself(caplog):
     (record,) = (record for record in caplog.records if record.levelno == logging.ERROR)
     assert record.getMessage() == f"{job} raised ValueError in step 'count'"
     assert record.exc_info[0] is ValueError
+
+
+def test_a_stop_between_steps_is_logged_with_the_step_before_it(caplog):
+    caplog.set_level(logging.INFO, "django_continuations")
+    job = OperatedCount.enqueue()
+    with interrupt_after_step(OperatedCount, "prepare"):
+        run_enqueued_jobs()
+    assert f"{job} interrupted after step 'prepare' reason='stopping'" in caplog.messages
+    (execution,) = run_enqueued_jobs()
+    assert f"{job} execution {execution.pk} started after step 'prepare'" in caplog.messages
+
+
+def test_a_shutdown_that_lands_in_a_receiver_goes_ahead(connect, request):
+    before = signal.signal(signal.SIGUSR1, lambda signum, frame: sys.exit())
+    request.addfinalizer(partial(signal.signal, signal.SIGUSR1, before))
+    connect(lambda name, **sent: signal.raise_signal(signal.SIGUSR1))
+    with pytest.raises(SystemExit):
+        OperatedCount.enqueue()
+
+
+def test_django_still_logs_a_receivers_error_through_the_method_that_signals_overrides(caplog):
+    def receiver(**sent):
+        raise ValueError("unmasked")
+
+    own = signals.Signal()
+    own.connect(receiver)
+    own.send_robust(None)
+    assert hasattr(Signal, "_log_robust_failure")
+    assert caplog.records == []

@@ -1,6 +1,10 @@
 """Job types for the tests of the command, pruning, signals and masking."""
 
+import logging
+import os
+import signal
 import time
+from base64 import b64encode
 from datetime import date
 from decimal import Decimal
 from urllib.parse import urlencode
@@ -101,3 +105,23 @@ class OperatedOpenEnded(ContinuableJob, BatchJob):
 
     def perform(self, clock=time.time, **limits: int):
         pass
+
+
+class OperatedFailure(ContinuableJob, BatchJob):
+    """Fails after a retry, in two shares, or by killing its process, with secrets all around."""
+
+    retry_on = (ValueError,)
+    max_retries = 1
+    resume_wait = 0
+
+    class Meta:
+        proxy = True
+
+    def perform(self, how: str, password: str = ""):
+        @self.step(partitions=2 if how == "shares" else None, repeatable=how != "dies")
+        def connect(step):
+            header = b64encode(password.encode())
+            logging.getLogger("shop").warning("Trying %s", password, extra={"as": {password}})
+            if how == "dies":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise ValueError(f"{len(header)} bytes of {password!r} were refused")

@@ -1,0 +1,88 @@
+"""Tells Sentry of a failed job, if the project has set Sentry up. Its SDK is no dependency."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from django_continuations import masking
+from django_continuations.models import BatchJob, BatchJobError, Status
+
+Event = dict[str, Any]
+
+# The parts of an event in which the project's own text can turn up.
+_TEXT_PARTS = ("exception", "threads", "breadcrumbs", "extra", "request", "logentry", "message")
+_MAX_DEPTH = 12
+
+
+def report_failure(job: BatchJob, raised: BaseException | None) -> None:
+    """Send one event. A share sends none, since it fails its job, which then does."""
+    if (sdk := _sdk()) is None or job.is_share:
+        return
+    stored = job.errors.last()
+    with about(job) as scope:
+        if raised is None or raised.__traceback__ is None:
+            # With no stack to go by, Sentry would group by the message, which holds ids.
+            scope.fingerprint = [job.type, stored.exception_class if stored else "failed"]
+            scope.set_extra("traceback", _traceback_of_cause(job))
+        if raised is None:
+            sdk.capture_message(f"{job} failed: {stored}", "error")
+        else:
+            sdk.capture_exception(raised)
+    # A work horse leaves by os._exit(), which waits for no thread of Sentry's.
+    sdk.flush()
+
+
+def about(job: BatchJob) -> AbstractContextManager[Any]:
+    """Have the block's events name the job, and leave out its secrets."""
+    return _processing(partial(_prepare, job, masking.has_secrets(job)))
+
+
+def muted() -> AbstractContextManager[Any]:
+    """Drop the events that Sentry may be set up to make of the block's log records."""
+    return _processing(lambda event: None)
+
+
+def _sdk() -> Any:
+    sdk: Any = sys.modules.get("sentry_sdk")
+    # Version 1 lacks this, and reports the logged errors by itself.
+    return sdk if hasattr(sdk, "new_scope") and sdk.is_initialized() else None
+
+
+@contextmanager
+def _processing(process: Callable[[Event], Event | None]) -> Iterator[Any]:
+    if (sdk := _sdk()) is None:
+        yield None
+        return
+    with sdk.new_scope() as scope:
+        scope.add_event_processor(lambda event, hint: process(event))
+        yield scope
+
+
+def _traceback_of_cause(job: BatchJob) -> str | None:
+    """Return the traceback that a failed share stored, in another process."""
+    errors = BatchJobError.objects.filter(job__parent_job=job.pk, job__status=Status.FAILED)
+    return errors.order_by("id").values_list("traceback", flat=True).last()
+
+
+def _prepare(job: BatchJob, has_secrets: bool, event: Event) -> Event:
+    event.setdefault("tags", {}).update(job_type=job.type, job_id=str(job.pk))
+    event["transaction"] = job.type
+    if has_secrets:
+        event.get("extra", {}).pop("sys.argv", None)
+        event |= {part: _scrub(job, event[part]) for part in _TEXT_PARTS if part in event}
+    return event
+
+
+def _scrub(job: BatchJob, value: Any, depth: int = 0) -> Any:
+    if isinstance(value, str):
+        return masking.scrubbed(job, value)
+    if isinstance(value, dict) and depth < _MAX_DEPTH:
+        # Local variables go whole: one may hold a secret encoded, cut short or too short to find.
+        return {key: _scrub(job, item, depth + 1) for key, item in value.items() if key != "vars"}
+    if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
+        return [_scrub(job, item, depth + 1) for item in value]
+    # Sentry would send any other object's repr.
+    return value if isinstance(value, int | float | datetime | None) else masking.MASK
