@@ -8,6 +8,7 @@ from django_continuations.recovery import liveness, takeover
 from django_continuations.serialization import storable
 from django_continuations.starter import Job, Starter
 from django_continuations.transitions import actions
+from django_continuations.transitions.throttle import set_duty_cycle
 
 
 def using(job_type: type[Job], **options: Any) -> Starter[Job]:
@@ -49,6 +50,11 @@ def cancel(job: BatchJob, actor: str, *, force: bool) -> None:
 def restart(job: BatchJob, from_step: str | None, actor: str) -> None:
     takeover.recover_family(job)
     inline.run_if_synchronous(actions.restart(job.pk, from_step, storable(actor)))
+    _refresh(job)
+
+
+def throttle(job: BatchJob, fraction: float | None, actor: str) -> None:
+    set_duty_cycle(job.pk, fraction, storable(actor))
     _refresh(job)
 
 

@@ -46,6 +46,12 @@ class Follower:
                 stack.callback(signal.disconnect, receiver)
             yield
 
+    def catch_up(self, job: BatchJob) -> None:
+        """Follow a job in another process, whose signals don't reach this one."""
+        if job.current_step != self._step and not self._out.is_quiet:
+            self._end_step(completed=True)
+            self._begin_step(job, job.current_step)
+
     def _execution_started(self, job: BatchJob, **kwargs: Any) -> None:
         if self.job_id is None and threading.current_thread() is self._thread:
             self.job_id = job.pk
@@ -54,10 +60,13 @@ class Follower:
 
     def _step_started(self, job: BatchJob, event: BatchJobEvent, **kwargs: Any) -> None:
         if job.pk == self.job_id:
-            self._label = terminal.line(masking.scrubbed(job, event.step))
-            self._step = event.step
-            if self._has_bars:
-                self._poll()
+            self._begin_step(job, event.step)
+
+    def _begin_step(self, job: BatchJob, step: str | None) -> None:
+        self._label = terminal.line(masking.scrubbed(job, step or ""))
+        self._step = step
+        if self._has_bars:
+            self._poll()
 
     def _step_completed(self, job: BatchJob, **kwargs: Any) -> None:
         if job.pk == self.job_id:

@@ -285,6 +285,10 @@ class BatchJob(models.Model):
     def pause(self, *, by: object = "") -> None:
         control.pause(self, str(by))
 
+    def throttle(self, fraction: float | None, *, by: object = "") -> None:
+        """Let the job work for this share of the time, or with ``None`` for all of it."""
+        control.throttle(self, fraction, str(by))
+
     def cancel(self, *, force: bool = False, by: object = "") -> None:
         """End the job for good: at its next checkpoint, or with ``force`` at once."""
         control.cancel(self, str(by), force=force)

@@ -1,13 +1,16 @@
 """Subcommands that change what a job does next."""
 
+from argparse import ArgumentTypeError
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from django.core.management.base import CommandError
 
+from django_continuations import control
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.management import inputs
-from django_continuations.management.base import IDS, Exit, argument, flag, stop, subcommand
+from django_continuations.management.base import ID, IDS, Exit, argument, flag, stop, subcommand
 from django_continuations.management.inputs import actor
 from django_continuations.management.subcommands.run import OUTCOMES, resume_here
 from django_continuations.management.subcommands.show import status_text
@@ -53,6 +56,26 @@ def cancel(out: Terminal, *, ids: list[int], force: bool, **options: Any) -> Non
 )
 def restart(out: Terminal, *, ids: list[int], from_step: str | None, **options: Any) -> None:
     _each(out, ids, lambda job: job.restart(from_step, by=actor()))
+
+
+def _percentage(text: str) -> float:
+    # A bare number could be a fraction or a percentage.
+    with suppress(ValueError):
+        if text.endswith("%") and 0 < float(text[:-1]) <= 100:
+            return float(text[:-1]) / 100
+    raise ArgumentTypeError(f"{text!r} is not a percentage above 0% and up to 100%, such as 25%")
+
+
+@subcommand(
+    "throttle",
+    "Let a job work for only a share of the time.",
+    ID,
+    argument("fraction", "Such as 25%%; 100%% is full speed.", metavar="PERCENT", type=_percentage),
+)
+def throttle(out: Terminal, *, id: int, fraction: float, **options: Any) -> None:
+    job = inputs.job(id)
+    control.throttle(job, fraction, actor())
+    out.say(f"{job} may work for {fraction * 100:g}% of the time.")
 
 
 def _each(out: Terminal, ids: list[int], act: Callable[[BatchJob], None]) -> None:

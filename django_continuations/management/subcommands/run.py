@@ -1,6 +1,7 @@
 """Subcommands that start a job, or run one in this process."""
 
 import signal
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
@@ -15,10 +16,14 @@ from django_continuations.exceptions import suggestion
 from django_continuations.execution.context import handling
 from django_continuations.forms import kinds
 from django_continuations.management import inputs, serializers, terminal
-from django_continuations.management.base import JSON, Exit, argument, stop, subcommand
+from django_continuations.management.base import ID, JSON, Exit, argument, stop, subcommand
 from django_continuations.management.progress import Follower
 from django_continuations.management.terminal import Terminal
-from django_continuations.models import BatchJob, Status
+from django_continuations.models import BatchJob, BatchJobExecution, Status
+from django_continuations.recovery import takeover
+from django_continuations.starter import Job, Starter
+
+WAIT_POLL_SECONDS = 0.25
 
 OUTCOMES = "Exit status: 0 succeeded, 1 failed, 2 bad input, 3 paused, 4 cancelled."
 TYPE = argument("type", "Such as shop.ProcessImport.", metavar="TYPE")
@@ -31,12 +36,34 @@ VALUES = argument(
 )
 
 
-@subcommand("run", f"Run a job in this process. Ctrl-C pauses it. {OUTCOMES}", TYPE, VALUES)
-def run(out: Terminal, *, type: str, values: list[str], **options: Any) -> None:
+@subcommand(
+    "run",
+    f"Run a job in this process. Ctrl-C pauses it. {OUTCOMES}",
+    TYPE,
+    VALUES,
+    argument("--once-per", "Finish the type's job for this text, if it has one.", metavar="TEXT"),
+)
+def run(
+    out: Terminal, *, type: str, values: list[str], once_per: str | None, **options: Any
+) -> None:
     job_type = inputs.job_type(type)
-    starter = job_type.using(started_by=inputs.actor())
+    starter = _starter(job_type, once_per)
     with inputs.call(job_type, values) as (args, kwargs):
         _run_here(out, lambda: starter.run_now(*args, **kwargs))
+
+
+@subcommand("wait", f"Wait until a job has ended or is paused. {OUTCOMES}", ID)
+def wait(out: Terminal, *, id: int, **options: Any) -> None:
+    job, follower = inputs.job(id), Follower(out, id)
+    with suppress(KeyboardInterrupt), follower.following():
+        while job.status in (Status.ENQUEUED, Status.RUNNING):
+            follower.catch_up(job)
+            time.sleep(WAIT_POLL_SECONDS)
+            # With no worker to notice, a dead job would read as running for ever.
+            takeover.recover_family(job)
+            job = inputs.job(id)
+        follower.catch_up(job)
+    _report(out, job)
 
 
 def resume_here(out: Terminal, job: BatchJob) -> None:
@@ -70,14 +97,8 @@ def enqueue(
     if queue not in (queues := getattr(settings, "RQ_QUEUES", {})):
         hint = suggestion(queue, queues)
         raise stop(f"RQ_QUEUES has no queue {queue!r}. {hint}", Exit.USAGE)
-    if once_per == "":
-        raise stop("--once-per takes text such as 2027-01.", Exit.USAGE)
-    starter = job_type.using(
-        queue=queue,
-        run_after=None if run_after is None else _time_or_wait(run_after),
-        once_per=once_per,
-        started_by=inputs.actor(),
-    )
+    when = None if run_after is None else _time_or_wait(run_after)
+    starter = _starter(job_type, once_per, queue=queue, run_after=when)
     asked_at = timezone.now()
     with inputs.call(job_type, values) as (args, kwargs):
         job = starter.enqueue(*args, **kwargs)
@@ -88,6 +109,12 @@ def enqueue(
     else:
         later = f", to run after {terminal.moment(job.run_after)}" if job.run_after else ""
         out.say(f"Enqueued {job} on {job.queue_name!r}{later}.")
+
+
+def _starter(job_type: type[Job], once_per: str | None, **options: Any) -> Starter[Job]:
+    if once_per == "":
+        raise stop("--once-per takes text such as 2027-01.", Exit.USAGE)
+    return job_type.using(once_per=once_per, started_by=inputs.actor(), **options)
 
 
 def _time_or_wait(text: str) -> datetime | timedelta:
@@ -103,14 +130,16 @@ def _time_or_wait(text: str) -> datetime | timedelta:
     )
 
 
-def _run_here(out: Terminal, start: Callable[[], object], job_id: int | None = None) -> None:
+def _run_here(
+    out: Terminal, start: Callable[[], BatchJobExecution], job_id: int | None = None
+) -> None:
     follower = Follower(out, job_id)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         # The job pauses and then raises the signal again, which must leave time to say so.
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             stack.enter_context(handling(signal.SIGTERM, signal.default_int_handler))
         stack.enter_context(follower.following())
-        start()
+        follower.job_id = start().job_id
     if follower.job_id is None:
         raise stop("Stopped before the job started.", Exit.INTERRUPTED)
     _report(out, inputs.job(follower.job_id))
