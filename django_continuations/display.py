@@ -7,8 +7,9 @@ from typing import Any
 from uuid import UUID
 
 from django.core.files.base import File
+from django.utils import timezone
 from django.utils.formats import number_format
-from django.utils.text import capfirst
+from django.utils.text import capfirst, get_text_list
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
@@ -61,7 +62,8 @@ def duration(length: timedelta, depth: int = 2) -> str:
 
 def percent(progress: Progress) -> int:
     """Round down, so that 100 means finished."""
-    return min(100 * progress.done // progress.total, 100) if progress.total else 100
+    most = 99 if progress.is_estimate else 100
+    return min(100 * progress.done // progress.total, most) if progress.total else most
 
 
 def amount_done(progress: Progress) -> str:
@@ -69,7 +71,10 @@ def amount_done(progress: Progress) -> str:
     if progress.total is None:
         return _("%s done") % number(progress.done) if progress.done else ""
     figures = {"done": number(progress.done), "total": number(progress.total)}
-    return _("%(done)s of %(total)s (%(percent)d%%)") % {**figures, "percent": percent(progress)}
+    text = _("%(done)s of %(total)s (%(percent)d%%)")
+    if progress.is_estimate:
+        text = _("%(done)s of about %(total)s (%(percent)d%%)")
+    return text % {**figures, "percent": percent(progress)}
 
 
 def shorten(text: str, length: int) -> str:
@@ -81,8 +86,15 @@ def reason(stored: str) -> str:
     return str(REASONS.get(stored, stored))
 
 
-def wait(waiting_for: str, left: timedelta | None) -> str:
-    if left and left > timedelta(0):
+def wait(job: BatchJob) -> str:
+    """Say what an enqueued job is waiting for."""
+    waiting_for = job.waiting_for
+    left = job.run_after - timezone.now() if job.run_after else timedelta(0)
+    if waiting_for == WaitingFor.EVENT:
+        quoted = [f"“{masking.scrubbed(job, name)}”" for name in job.awaited_event_names or ()]
+        text = _("Waiting for the event %s.") % get_text_list([*quoted], _("or"))
+        return f"{text} {_('It times out in %s.') % duration(left)}" if job.run_after else text
+    if left > timedelta(0):
         if waiting_for == WaitingFor.TIME:
             return _("Waiting for its time, in %s.") % duration(left)
         if waiting_for == WaitingFor.RETRY:

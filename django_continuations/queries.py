@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from django.db.models import Model, Q, QuerySet
 
@@ -29,6 +29,10 @@ class Count:
     number: int
     is_capped: bool
 
+    @classmethod
+    def capped(cls, found: int, limit: int = COUNT_LIMIT) -> Self:
+        return cls(min(found, limit), found > limit)
+
     def __bool__(self) -> bool:
         return self.number > 0
 
@@ -48,8 +52,7 @@ def newest(rows: QuerySet[Row], column: str, value: Any) -> QuerySet[Row]:
 
 
 def count(rows: QuerySet[Any], limit: int = COUNT_LIMIT) -> Count:
-    found = rows.values("id")[: limit + 1].count()
-    return Count(min(found, limit), found > limit)
+    return Count.capped(rows.values("id")[: limit + 1].count(), limit)
 
 
 def page(

@@ -1,28 +1,38 @@
 """A job's status in words, for the admin and the command. Many jobs take as few queries as one."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from django.db.models import F, OuterRef, Subquery
-from django.utils import timezone
+from django.db.models import BigIntegerField, Case, Count, Exists, F, OuterRef, Q, Subquery, When
+from django.db.models.functions import Coalesce
 from django.utils.translation import gettext as _
-from django.utils.translation import ngettext
+from django.utils.translation import ngettext, pgettext
 from redis import RedisError
 from rq.command import PUBSUB_CHANNEL_TEMPLATE
 from rq.worker import Worker
 
 from django_continuations import display, queries
 from django_continuations.broker import messages
-from django_continuations.broker.presence import Inquiry
 from django_continuations.exceptions import ShareFailedError
-from django_continuations.models import BatchJob, BatchJobError, Status, WaitingFor
+from django_continuations.models import (
+    BatchJob,
+    BatchJobError,
+    BatchJobEvent,
+    EventKind,
+    Status,
+    WaitingFor,
+)
 from django_continuations.models.progress import Progress
 from django_continuations.recovery import liveness
 from django_continuations.transitions import actions
 
 BULKY_COLUMNS = ("state", "cursor", "loop_position", "share_plans")
+# How many generations up a running job makes those that wait for it read as running.
+GENERATIONS = 4
+
+_WAITS_FOR_OTHER_JOBS = (WaitingFor.SHARES, WaitingFor.CHILDREN)
 
 
 @dataclass(frozen=True)
@@ -33,21 +43,36 @@ class JobSummary:
     is_dead: bool
     error: BatchJobError | None
     shares: list["JobSummary"]
+    # Its current step's child jobs, counted by status.
+    children: Counter[str]
+    has_running_descendant: bool
+    skips: queries.Count
     queue_trouble: Callable[[str], str]
 
     @property
-    def tone(self) -> str:
-        """The status that colours it on a page."""
+    def status(self) -> str:
+        """The stored status, "dead", or "running" for a job whose work others are doing."""
+        running = [share for share in self.shares if share.job.status == Status.RUNNING]
+        if self.job.status == Status.ENQUEUED and self.has_running_descendant:
+            return "dead" if running and all(share.is_dead for share in running) else "running"
         return "dead" if self.is_dead else self.job.status
 
     @property
+    def tone(self) -> str:
+        """What colours it on a page."""
+        return "skipped" if self.status == Status.SUCCEEDED and self.skips else self.status
+
+    @property
     def label(self) -> str:
-        if self.is_dead:
-            return _("Dead")
+        if self.status == "dead":
+            return pgettext("job status", "Dead")
+        if self.job.requested_status == Status.PAUSED:
+            return pgettext("job status", "Pausing")
         if self.job.requested_status:
-            is_pause = self.job.requested_status == Status.PAUSED
-            return _("Pausing") if is_pause else _("Cancelling")
-        return str(Status(self.job.status).label)
+            return pgettext("job status", "Cancelling")
+        if self.tone == "skipped":
+            return _("Succeeded, %s skipped") % self.skips
+        return str(Status(self.status).label)
 
     @cached_property
     def progress(self) -> Progress:
@@ -58,7 +83,7 @@ class JobSummary:
     @property
     def is_working(self) -> bool:
         """Whether a live process is running it or one of its shares."""
-        return self.tone == Status.RUNNING or any(share.is_working for share in self.shares)
+        return self.status == Status.RUNNING or any(share.is_working for share in self.shares)
 
     @property
     def time_left(self) -> str:
@@ -93,11 +118,14 @@ class JobSummary:
             done = sum(share.job.status == Status.SUCCEEDED for share in self.shares)
             text = _("Waiting for its shares: %(done)d of %(count)d finished.")
             return text % {"done": done, "count": job.share_count}
+        if job.waiting_for == WaitingFor.CHILDREN:
+            done, count = self.children[Status.SUCCEEDED], self.children.total()
+            text = _("Waiting for its child jobs: %(done)s of %(count)s finished.")
+            return text % {"done": display.number(done), "count": display.number(count)}
         if job.status != Status.ENQUEUED:
             is_stopping = any(share.job.requested_status for share in self.shares)
             return _("Its shares will stop at their next checkpoint.") if is_stopping else ""
-        left = job.run_after - timezone.now() if job.run_after else None
-        return display.wait(job.waiting_for, left)
+        return display.wait(job)
 
     @cached_property
     def warning(self) -> str:
@@ -108,10 +136,13 @@ class JobSummary:
         if self.is_dead:
             trouble = self.queue_trouble(job.queue_name)
             return f"{_('Its process is dead.')} {trouble or _('A worker will take it over.')}"
-        if job.status == Status.ENQUEUED and job.waiting_for != WaitingFor.SHARES:
+        if job.status == Status.ENQUEUED and job.waiting_for not in _WAITS_FOR_OTHER_JOBS:
             return self.queue_trouble(job.queue_name)
         if failed := sum(share.job.status == Status.FAILED for share in self.shares):
             return ngettext("%d share has failed.", "%d shares have failed.", failed) % failed
+        if failed := self.children[Status.FAILED]:
+            text = ngettext("%s child job has failed.", "%s child jobs have failed.", failed)
+            return text % display.number(failed)
         if dead := sum(share.is_dead for share in self.shares):
             return ngettext("%d share is dead.", "%d shares are dead.", dead) % dead
         return next(filter(None, (share.warning for share in self.shares)), "")
@@ -120,7 +151,7 @@ class JobSummary:
     def actions(self) -> set[str]:
         """What a person can usefully ask of it."""
         job = self.job
-        if job.parent_job_id:
+        if job.is_share:
             return set()
         names = ("resume", "pause", "cancel", "restart")
         allowed = {name for name in names if actions.refusal(job, name) is None}
@@ -137,38 +168,89 @@ class JobSummary:
 
 
 def summarize(jobs: Sequence[BatchJob]) -> list[JobSummary]:
-    """Return each job's summary, with that of the shares of its latest partitioned step."""
+    """Return each job's summary, with those of the shares of its latest partitioned step."""
     shares = BatchJob.objects.filter(
-        parent_job__in=[job.pk for job in jobs],
-        share_step=F("parent_job__share_step"),
-        run_key=F("parent_job__run_key"),
+        _shares_of(jobs), share_step=F("parent_job__share_step"), run_key=F("parent_job__run_key")
     )
     shares = shares.defer("arguments", *BULKY_COLUMNS).order_by("share_index")
-    everyone = [*shares, *jobs]
     ids = [job.pk for job in jobs]
     ids += [share.pk for share in shares if share.status in (Status.RUNNING, Status.FAILED)]
-    dead = dead_tokens(ids)
-    errors = _last_errors(ids)
+    dead = {each.token for each in liveness.dead(ids)}
+    errors, skips, children = _last_errors(ids), _skip_counts(jobs), _child_counts(jobs)
+    ancestors = ancestors_of_running_jobs()
     trouble = cache(_queue_trouble)
+    shares_by_parent: dict[int | None, list[JobSummary]] = defaultdict(list)
 
-    children: dict[int | None, list[JobSummary]] = defaultdict(list)
-    summaries = []
-    for job in everyone:
-        is_dead = job.execution_token in dead
-        summaries.append(JobSummary(job, is_dead, errors.get(job.pk), children[job.pk], trouble))
-        children[job.parent_job_id].append(summaries[-1])
-    return summaries[len(shares) :]
+    def summary(job: BatchJob) -> JobSummary:
+        return JobSummary(
+            job,
+            is_dead=job.execution_token in dead,
+            error=errors.get(job.pk),
+            shares=shares_by_parent[job.pk],
+            children=children[job.pk],
+            has_running_descendant=job.pk in ancestors,
+            skips=queries.Count.capped(skips[job.pk]),
+            queue_trouble=trouble,
+        )
+
+    for share in shares:
+        shares_by_parent[share.parent_job_id].append(summary(share))
+    return [summary(job) for job in jobs]
 
 
-def dead_tokens(job_ids: list[int]) -> set[str]:
-    """Look twice, since an execution that ends while it is judged also lets go of its job."""
-    inquiry = Inquiry()
-    suspects = {
-        pulse.token
-        for pulse in liveness.pulses(job_ids)
-        if liveness.judge(pulse, inquiry) is not liveness.Verdict.ALIVE
-    }
-    return suspects & {pulse.token for pulse in liveness.pulses(job_ids)}
+def ancestors_of_running_jobs() -> set[int]:
+    running = queries.newest(BatchJob.objects.all(), "status", Status.RUNNING)
+    paths = ["__".join(["parent_job"] * depth) for depth in range(1, GENERATIONS + 1)]
+    return {pk for row in running.values_list(*paths)[: queries.COUNT_LIMIT] for pk in row if pk}
+
+
+def _shares_of(jobs: Sequence[BatchJob]) -> Q:
+    # No job is number 0: it keeps the number of queries the same when none has shares.
+    parents = [job.pk for job in jobs if job.share_step or job.share_count > 1]
+    return Q(parent_job__in=[0, *parents], parent_step_name=None)
+
+
+def _child_counts(jobs: Sequence[BatchJob]) -> dict[int, Counter[str]]:
+    current = Q(parent_job=0)
+    for job in jobs:
+        if job.joining_step_index == job.steps_done:
+            current |= Q(parent_job=job.pk, parent_step_index=job.steps_done)
+    groups = BatchJob.objects.filter(current).values_list("parent_job", "status")
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    for parent, status, count in groups.annotate(Count("id")):
+        counts[parent][status] = count
+    return counts
+
+
+def _skip_counts(jobs: Sequence[BatchJob]) -> Counter[int]:
+    """Count what ``skipped_events()`` holds for each job, reading little past the limit."""
+    events, limit = BatchJobEvent.objects.all(), queries.COUNT_LIMIT
+    skips = queries.newest(events.filter(job=OuterRef("pk")), "kind", EventKind.ITEM_SKIPPED)
+    later_restarts = events.filter(
+        job=OuterRef(OuterRef("whole")),
+        kind=EventKind.RESTARTED,
+        id__gt=OuterRef("id"),
+        step_index__lte=OuterRef("step_index"),
+    )
+    counted = events.filter(
+        job=OuterRef("pk"), kind=EventKind.ITEM_SKIPPED, id__gte=OuterRef("floor")
+    )
+    grouped = counted.exclude(Exists(later_restarts)).order_by().values("job")
+    rows = BatchJob.objects.filter(Q(pk__in=[job.pk for job in jobs]) | _shares_of(jobs)).annotate(
+        whole=Case(
+            When(parent_step_name=None, then=Coalesce("parent_job", "id")),
+            default="id",
+            output_field=BigIntegerField(),
+        ),
+        floor=Coalesce(
+            Subquery(skips.values("id")[limit : limit + 1]), 0, output_field=BigIntegerField()
+        ),
+        number=Subquery(grouped.annotate(number=Count("id")).values("number")),
+    )
+    counts: Counter[int] = Counter()
+    for pk, whole, number in rows.values_list("id", "whole", "number"):
+        counts.update(dict.fromkeys({pk, whole}, number or 0))
+    return counts
 
 
 def _last_errors(job_ids: list[int]) -> dict[int, BatchJobError]:

@@ -14,7 +14,8 @@ from django.utils.translation import gettext_lazy as _
 
 from django_continuations import display, queries, registry
 from django_continuations.models import BatchJob, BatchJobError, Status
-from django_continuations.summary import BULKY_COLUMNS, dead_tokens, summarize
+from django_continuations.recovery import liveness
+from django_continuations.summary import BULKY_COLUMNS, summarize
 
 SEARCH_DEPTH = 10_000
 SEARCH_WORDS = 8
@@ -135,7 +136,7 @@ class JobChangeList(ChangeList):
         jobs = self.root_queryset.filter(parent_job=None)
         running = queries.newest(jobs, "status", Status.RUNNING).values_list("id", flat=True)
         # No job is number 0: it keeps the number of queries the same when none is running.
-        dead = len(dead_tokens([0, *running[: queries.COUNT_LIMIT]]))
+        dead = len(liveness.dead([0, *running[: queries.COUNT_LIMIT]]))
         return [
             StatusCount(
                 status,

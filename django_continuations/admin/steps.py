@@ -46,7 +46,7 @@ def step_rows(summary: JobSummary, stopped_at: datetime | None) -> list[StepRow]
     ]
     reached = job.steps_done
     if job.current_step is not None:
-        is_going = summary.tone in (Status.RUNNING, Status.ENQUEUED)
+        is_going = summary.status in (Status.RUNNING, Status.ENQUEUED)
         until = timezone.now() if is_going else stopped_at
         rows.append(StepRow(reached + 1, job.current_step, "current", started_at(reached), until))
         reached += 1
