@@ -7,9 +7,10 @@ from datetime import date, time, timedelta
 from enum import Enum
 from typing import Any
 
+from django.db.models import QuerySet
 from django.utils.duration import duration_iso_string
 
-from django_continuations import masking
+from django_continuations import masking, queries
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, BatchJobExecution
 from django_continuations.models.choices import ENDINGS
 
@@ -24,7 +25,7 @@ def summary(job: BatchJob) -> dict[str, Any]:
         "parent_job": job.parent_job_id,
         **_masked(job, job, "arguments", "state", "completed_steps", "current_step", "cursor"),
         "progress": {
-            **_pick(progress, "done", "total", "fraction"),
+            **_pick(progress, "done", "total", "is_estimate", "fraction"),
             "eta": None if progress.eta is None else progress.eta.total_seconds(),
         },
         "latest_execution": latest and _execution(job, latest, latest.error),
@@ -33,13 +34,13 @@ def summary(job: BatchJob) -> dict[str, Any]:
 
 def details(job: BatchJob, *, limit: int | None = None) -> dict[str, Any]:
     """Add the history, or with ``limit`` the end of it."""
-    executions = list(job.executions.reverse()[:limit])[::-1]
+    executions = _latest(BatchJobExecution.objects.all(), job, limit)
     since = {"execution__gte": executions[0].pk if executions else 0}
     errors = {error.execution_id: error for error in job.errors.filter(**since)}
     endings = {end.execution_id: [end] for end in job.events.filter(kind__in=ENDINGS, **since)}
     for execution in executions:
         vars(execution)["endings"] = endings.get(execution.pk, [])
-    events = list(job.events.defer("state").reverse()[:limit])[::-1]
+    events = _latest(BatchJobEvent.objects.defer("state"), job, limit)
     return {
         **summary(job),
         "executions": [_execution(job, each, errors.get(each.pk)) for each in executions],
@@ -52,6 +53,10 @@ def details(job: BatchJob, *, limit: int | None = None) -> dict[str, Any]:
             job.share_jobs.order_by("id").values("id", "share_step", "share_index", "status")
         ),
     }
+
+
+def _latest(rows: QuerySet[Any], job: BatchJob, limit: int | None) -> list[Any]:
+    return list(queries.newest(rows, "job_id", job.pk)[:limit])[::-1]
 
 
 def last_error(job: BatchJob) -> str:

@@ -1,10 +1,9 @@
 """Tells Sentry of a failed job, if the project has set Sentry up. Its SDK is no dependency."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from django_continuations import masking
@@ -35,14 +34,24 @@ def report_failure(job: BatchJob, raised: BaseException | None) -> None:
     sdk.flush()
 
 
-def about(job: BatchJob) -> AbstractContextManager[Any]:
+@contextmanager
+def about(job: BatchJob) -> Iterator[Any]:
     """Have the block's events name the job, and leave out its secrets."""
-    return _processing(partial(_prepare, job, masking.has_secrets(job)))
+    with _new_scope() as scope:
+        if scope:
+            has_secrets = masking.has_secrets(job)
+            scope.add_event_processor(lambda event, hint: _prepare(job, has_secrets, event))
+        yield scope
 
 
-def muted() -> AbstractContextManager[Any]:
-    """Drop the events that Sentry may be set up to make of the block's log records."""
-    return _processing(lambda event: None)
+@contextmanager
+def muted() -> Iterator[None]:
+    """Drop the events that Sentry may be set up to make of errors that the block logs."""
+    with _new_scope() as scope:
+        if scope:
+            # An event processor runs too late: Sentry would take the real report for a repeat.
+            scope.add_error_processor(lambda event, exc_info: None)
+        yield
 
 
 def _sdk() -> Any:
@@ -51,14 +60,8 @@ def _sdk() -> Any:
     return sdk if hasattr(sdk, "new_scope") and sdk.is_initialized() else None
 
 
-@contextmanager
-def _processing(process: Callable[[Event], Event | None]) -> Iterator[Any]:
-    if (sdk := _sdk()) is None:
-        yield None
-        return
-    with sdk.new_scope() as scope:
-        scope.add_event_processor(lambda event, hint: process(event))
-        yield scope
+def _new_scope() -> AbstractContextManager[Any]:
+    return sdk.new_scope() if (sdk := _sdk()) else nullcontext()
 
 
 def _traceback_of_cause(job: BatchJob) -> str | None:

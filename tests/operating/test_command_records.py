@@ -27,8 +27,8 @@ def test_list_shows_the_newest_first_with_where_and_why_they_stand(command):
     OperatedCount.run_now(bad=3)
     OperatedCount.enqueue()
     _, waiting, failed = command("list").out.splitlines()
-    assert "enqueued (waits for a worker)" in waiting
-    assert all(text in failed for text in ("failed", "count", "3/5 (60%)", "ValueError: boom"))
+    assert all(text in waiting for text in ("enqueued", "Waiting for a worker."))
+    assert all(text in failed for text in ("failed", "count", "3 of 5 (60%)", "ValueError: boom"))
 
 
 def test_list_filters_and_says_when_it_leaves_jobs_out(command):
@@ -47,7 +47,7 @@ def test_list_filters_and_says_when_it_leaves_jobs_out(command):
 
 def test_show_leads_with_the_position_and_the_error(command):
     shown = command("show", OperatedCount.run_now(bad=3).job_id).out
-    for text in ("failed", "3/5", "prepare", "Error on item 3:", "raise ValueError", "To go on"):
+    for text in ("failed", "3 of 5", "prepare", "Error on item 3:", "raise ValueError", "To go on"):
         assert text in shown
 
 
@@ -76,7 +76,7 @@ def test_json_has_the_field_names_of_the_records(command):
         "is_running": False,
     }
     assert {name: shown[name] for name in expected} == expected
-    assert shown["progress"].keys() == {"done", "total", "fraction", "eta"}
+    assert shown["progress"].keys() == {"done", "total", "is_estimate", "fraction", "eta"}
     assert shown["progress"]["fraction"] == 0.6
     (execution,) = shown["executions"]
     assert execution == shown["latest_execution"]

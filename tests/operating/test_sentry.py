@@ -4,11 +4,11 @@ from base64 import b64encode
 
 import pytest
 import sentry_sdk
+from sentry_sdk.integrations.dedupe import DedupeIntegration
 from sentry_sdk.integrations.logging import LoggingIntegration
 
 from django_continuations import signals
 from django_continuations.masking import MASK
-from django_continuations.models import BatchJob
 from django_continuations.testing import run_enqueued_jobs
 from tests.operating.sentry_transport import FileTransport
 from tests.testapp.jobs.operated import OperatedCount, OperatedFailure
@@ -34,7 +34,7 @@ def sentry_of_logs(sent):
         transport=FileTransport(sent),
         # The others would patch Django and RQ for all later tests.
         default_integrations=False,
-        integrations=[LoggingIntegration(event_level=logging.ERROR)],
+        integrations=[DedupeIntegration(), LoggingIntegration(event_level=logging.ERROR)],
     )
     with sentry_sdk.isolation_scope() as scope:
         scope.set_client(client)
@@ -76,8 +76,7 @@ def test_sentry_hears_once_of_each_job_that_fails_on_a_forking_worker(workers, s
 
 def test_an_error_that_is_also_logged_is_sent_once(sentry_of_logs, sent):
     job = OperatedFailure.enqueue("raises", PASSWORD)
-    while BatchJob.objects.get().status != "failed":
-        run_enqueued_jobs()
+    assert len([*run_enqueued_jobs(), *run_enqueued_jobs()]) == 2
     (event,) = events(sent)
     assert event["tags"] == {"job_type": job.type, "job_id": str(job.pk)}
     assert f"Trying {MASK}" in json.dumps(event["breadcrumbs"])

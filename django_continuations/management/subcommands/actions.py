@@ -13,7 +13,7 @@ from django_continuations.management import inputs
 from django_continuations.management.base import ID, IDS, Exit, argument, flag, stop, subcommand
 from django_continuations.management.inputs import actor
 from django_continuations.management.subcommands.run import OUTCOMES, resume_here
-from django_continuations.management.subcommands.show import status_text
+from django_continuations.management.subcommands.show import status_line
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob
 
@@ -85,7 +85,7 @@ def _each(out: Terminal, ids: list[int], act: Callable[[BatchJob], None]) -> Non
         try:
             job = inputs.job(pk)
             act(job)
-            out.say(f"{job} is {status_text(job)}.")
+            out.say(status_line(job))
         except (CommandError, InvalidTransitionError, BatchJob.DoesNotExist) as error:
             refusals.append(str(error))
     if refusals:

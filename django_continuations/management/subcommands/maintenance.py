@@ -10,7 +10,7 @@ from django_continuations import pruning
 from django_continuations.broker import messages
 from django_continuations.management import inputs
 from django_continuations.management.base import argument, flag, subcommand, whole_number
-from django_continuations.management.subcommands.show import status_text
+from django_continuations.management.subcommands.show import status_line
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob, Status
 from django_continuations.recovery import takeover
@@ -22,7 +22,7 @@ def recover(out: Terminal, **options: Any) -> None:
     running = BatchJob.objects.filter(status=Status.RUNNING).values_list("id", flat=True)
     recovered = takeover.recover_dead(list(running))
     for job in BatchJob.objects.filter(pk__in=recovered).order_by("id"):
-        out.say(f"{job} was dead, and is {status_text(job)}.")
+        out.say(status_line(job))
     out.say(f"Recovered {_count(len(recovered), 'dead job')}.")
 
     # One sweep covers all the queues of a server.

@@ -2,17 +2,18 @@
 
 import json as json_module
 from collections.abc import Iterator
-from datetime import timedelta
 from textwrap import indent
 from typing import Any
 
-from django_continuations import masking
+from django_continuations import display, masking
 from django_continuations.management import inputs, serializers, terminal
 from django_continuations.management.base import ID, JSON, argument, subcommand, whole_number
 from django_continuations.management.terminal import Terminal, moment
-from django_continuations.models import BatchJob, Status, WaitingFor
+from django_continuations.models import BatchJob, Status
+from django_continuations.summary import JobSummary, summarize
 
 HISTORY_ROWS = 20
+SUMMARIES_AT_ONCE = 500
 CELL_LENGTH = 80
 VALUE_LENGTH = 2000
 
@@ -48,8 +49,8 @@ def list_jobs(
     if json:
         out.stdout.write(serializers.to_json([serializers.summary(job) for job in shown]))
     elif shown:
-        heading = ["ID", "TYPE", "STATUS", "STEP", "PROGRESS", "CREATED", "ERROR"]
-        out.stdout.write(terminal.table([heading, *map(_row, shown)]))
+        heading = ["ID", "TYPE", "STATUS", "STEP", "PROGRESS", "CREATED", "NOTE"]
+        out.stdout.write(terminal.table([heading, *_rows(shown)]))
     else:
         out.say("No jobs.")
     if len(found) > len(shown):
@@ -65,49 +66,41 @@ def show(out: Terminal, *, id: int, json: bool, **options: Any) -> None:
         out.stdout.write("\n\n".join(_sections(job, serializers.details(job, limit=HISTORY_ROWS))))
 
 
-def status_text(job: BatchJob) -> str:
-    """Return the status, with what it leaves unsaid."""
-    if job.status == Status.RUNNING and not job.is_running:
-        return "dead (awaits recovery)"
-    if job.requested_status:
-        return f"{job.status} (to be {job.requested_status})"
-    if job.waiting_for:
-        return f"{job.status} (waits for {WaitingFor(job.waiting_for).label})"
-    return job.status
+def status_line(job: BatchJob) -> str:
+    """Return a sentence on the job's status, and one on what it waits for."""
+    (summary,) = summarize([job])
+    return f"{job} is {summary.label.lower()}. {summary.note}".rstrip()
 
 
-def _row(job: BatchJob) -> list[object]:
-    error = serializers.last_error(job) if job.status == Status.FAILED else ""
-    step = masking.scrubbed(job, job.current_step or "")
-    return [
-        job.pk,
-        job.type,
-        status_text(job),
-        step,
-        _progress(job),
-        moment(job.created_at),
-        _cut(error),
-    ]
+def _rows(jobs: list[BatchJob]) -> Iterator[list[object]]:
+    for start in range(0, len(jobs), SUMMARIES_AT_ONCE):
+        for summary in summarize(jobs[start : start + SUMMARIES_AT_ONCE]):
+            job, error = summary.job, summary.is_held_by_error and summary.error
+            yield [
+                job.pk,
+                job.type,
+                summary.label.lower(),
+                masking.scrubbed(job, job.current_step or ""),
+                _progress(summary),
+                moment(job.created_at),
+                _cell(masking.scrubbed(job, str(error))) if error else summary.note,
+            ]
 
 
-def _progress(job: BatchJob) -> str:
-    progress = job.progress
-    if progress.fraction is None:
-        return f"{progress.done:,}" if progress.done else ""
-    text = f"{progress.done:,}/{progress.total:,} ({int(progress.fraction * 100)}%)"
-    if job.status == Status.RUNNING and progress.eta and job.is_running:
-        text += f", {timedelta(seconds=round(progress.eta.total_seconds()))} left"
-    return text
+def _progress(summary: JobSummary) -> str:
+    return ", ".join(filter(None, [display.amount_done(summary.progress), summary.time_left]))
 
 
 def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
+    (summary,) = summarize([job])
     facts = {
         "Job": job,
-        "Status": status_text(job),
-        "Share of": job.parent_job_id and f"job {job.parent_job_id}",
+        "Status": summary.label.lower(),
+        "Note": f"{summary.note} {summary.warning}".strip(),
+        "Share of" if job.is_share else "Child of": job.parent_job_id and f"job {job.parent_job_id}",
         "Step": shown["current_step"],
         "Cursor": _value(shown["cursor"], VALUE_LENGTH),
-        "Progress": _progress(job),
+        "Progress": _progress(summary),
         "Finished steps": ", ".join(shown["completed_steps"]),
         "Arguments": _value(shown["arguments"] or None, VALUE_LENGTH),
         "State": _value(shown["state"] or None, VALUE_LENGTH),
@@ -134,7 +127,7 @@ def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
                 each["outcome"],
                 each["reason"],
                 f"{each['hostname']}:{each['pid']}",
-                each["error"] and _cut("{exception_class}: {message}".format(**each["error"])),
+                each["error"] and _cell("{exception_class}: {message}".format(**each["error"])),
             ]
             for each in shown["executions"]
         ],
@@ -157,7 +150,7 @@ def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
     yield from _history(
         "Skipped items",
         job.skipped_events().count(),
-        [[each["step"], _value(each["key"]), _cut(each["message"])] for each in shown["skipped"]],
+        [[each["step"], _value(each["key"]), _cell(each["message"])] for each in shown["skipped"]],
     )
     yield from _history("Shares", len(shown["shares"]), [[*s.values()] for s in shown["shares"]])
 
@@ -172,10 +165,9 @@ def _history(title: str, count: int, rows: list[list[Any]]) -> Iterator[str]:
 
 
 def _value(value: Any, length: int = CELL_LENGTH) -> str:
-    if value is None:
-        return ""
-    return _cut(json_module.dumps(serializers.plain(value), ensure_ascii=False), length)
+    text = json_module.dumps(serializers.plain(value), ensure_ascii=False)
+    return "" if value is None else display.shorten(text, length)
 
 
-def _cut(text: str, length: int = CELL_LENGTH) -> str:
-    return text if len(text) <= length else f"{text[: length - 3]}..."
+def _cell(text: str) -> str:
+    return display.shorten(text, CELL_LENGTH)
