@@ -16,6 +16,7 @@ from django_continuations.exceptions import (
 )
 from django_continuations.job import ContinuableJob
 from django_continuations.sources.spreadsheet.csv import Csv
+from django_continuations.sources.spreadsheet.source import Spreadsheet
 from django_continuations.steps.step import Step
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "ResumeLimitError",
     "SkipLimitError",
     "SourceChangedError",
+    "Spreadsheet",
     "StallError",
     "Step",
     "UnadvanceableCursorError",

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from django_continuations.exceptions import InvalidSourceError
@@ -18,6 +17,15 @@ class NoItem(NamedTuple):
 
     rejection: str | None = None
     """Why the source refused the row at this key, which is then recorded as skipped."""
+
+
+class RejectedRows(NamedTuple):
+    """Skipped rows of a file, as rejected.csv will hold them."""
+
+    header: list[str]
+    rows: list[list[str]]
+    delimiter: str
+    encoding: str
 
 
 class Plan(NamedTuple):
@@ -70,6 +78,10 @@ class Source(ABC, Generic[Item]):
     def label(self, key: Key) -> Any:
         """Name an item as a person would look it up: its primary key, index or line."""
 
+    def rejected_rows(self, first: Key, last: Key, reason: str) -> RejectedRows | None:
+        """Return the rows from one key to another, if this source offers skipped ones as a file."""
+        return None
+
     def check_finished(self, after: Key | None) -> None:
         """Raise ``SourceChangedError`` if a resume from ``after`` could repeat a finished item."""
 
@@ -98,15 +110,22 @@ class Source(ABC, Generic[Item]):
     ) -> Iterator[tuple[Key, int, list[Item]]]:
         """Yield lists of up to ``size`` items, each after its last key and its length.
 
-        With ``first_end``, the first list runs to that key, whatever its length.
+        With ``first_end``, the first list runs to that key, whatever its length. A ``NoItem`` ends
+        the list before it, and is yielded in a list's place.
         """
-        items = self.items(plan, after)
-        if first_end is not None:
-            first = []
-            for key, item in items:
-                first.append(item)
-                if key == first_end:
-                    break
-            yield first_end, len(first), first
-        while batch := list(islice(items, size)):
-            yield batch[-1][0], len(batch), [item for _, item in batch]
+        batch: list[Item] = []
+        last = None
+        for key, item in self.items(plan, after):
+            if isinstance(item, NoItem):
+                if batch:
+                    yield last, len(batch), batch
+                    batch, first_end = [], None
+                yield key, 0, item  # type: ignore[misc]
+                continue
+            batch.append(item)
+            last = key
+            if len(batch) == size if first_end is None else key == first_end:
+                yield key, len(batch), batch
+                batch, first_end = [], None
+        if batch:
+            yield last, len(batch), batch

@@ -39,10 +39,20 @@ class Content(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
     def close(self) -> None:
         """Outlive the readers that are wrapped around it: the handle is closed by its opener."""
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            self._file.seek(0, io.SEEK_END)
+            offset += self._file.tell()
+        elif whence == io.SEEK_CUR:
+            offset += self._position
+        if offset < 0:
+            raise OSError(f"Can't seek to before the start of {self.name}.")
         self._position = offset
         return offset
 

@@ -1,32 +1,31 @@
-"""CSV files as spreadsheets save them, walked record by record."""
+"""Files of rows as sources: what they all share, and ``Csv``."""
 
 import csv
 import os
-from collections.abc import Iterable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice, pairwise
+from typing import Any
 
 from django.core.files import File
 
 from django_continuations.exceptions import InvalidSourceError, SourceChangedError
-from django_continuations.sources.base import Plan, Source
+from django_continuations.sources.base import Item, Plan, Source
 from django_continuations.sources.spreadsheet.content import (
     Content,
     PathOrFile,
     Stamp,
     open_content,
 )
-from django_continuations.sources.spreadsheet.layout import Layout, find_layout, fold
-from django_continuations.sources.spreadsheet.records import Place, Record, Records
+from django_continuations.sources.spreadsheet.layout import Column, Layout, find_layout, fold
+from django_continuations.sources.spreadsheet.records import Place, Records
+
+Reader = Callable[[Place, list[str]], Item]
 
 
-class Csv(Source[dict[str, str]]):
-    """The rows of a CSV file as dicts, for ``step.iterate()`` and ``step.batches()``.
-
-    ``file`` is a path or a Django ``File``. With ``columns``, the header is found by those names,
-    under any title rows and whatever its case and spaces, and rows hold just those keys. Without
-    ``delimiter``, commas, semicolons and tabs are told apart.
-    """
+class RowFile(Source[Item]):
+    """A file with a header, whose records are counted first and can each be found again."""
 
     def __init__(
         self,
@@ -38,7 +37,7 @@ class Csv(Source[dict[str, str]]):
     ) -> None:
         if not isinstance(file, str | os.PathLike | File) and not hasattr(file, "seekable"):
             raise InvalidSourceError(
-                f"Csv takes a path or a Django File, not {type(file).__name__}. "
+                f"{type(self).__name__} takes a path or a Django File, not {type(file).__name__}. "
                 "For content in memory, pass ContentFile(content)."
             )
         try:
@@ -51,6 +50,7 @@ class Csv(Source[dict[str, str]]):
             )
         self.file = file
         self.columns = None if columns is None else _column_names(columns)
+        self._wanted = [Column(name, (fold(name),)) for name in self.columns or ()]
         self.encoding = encoding
         self.delimiter = delimiter
         self._last_hashed: tuple[Stamp, str] | None = None
@@ -59,45 +59,44 @@ class Csv(Source[dict[str, str]]):
         return self.split(1)[0]
 
     def split(self, parts: int) -> list[Plan]:
-        """A plan's bounds are the place of the record before its first, and its last line."""
+        """A plan's bounds are the place before its first record, its last line, and findings."""
         self._last_hashed = None
-        with self._open() as records:
+        with self._open() as (content, records):
             layout = self._layout(records)
-            total, last_line = layout.check(_after(layout.place, records, layout), self.columns)
-            identity = (self._fingerprint(records.content), layout.delimiter, layout.place[0])
+            total, last_line, *findings = self._survey(records, layout)
+            identity = (self._fingerprint(content), *self._reading(layout))
             sizes = [total * (part + 1) // parts - total * part // parts for part in range(parts)]
             edges = [layout.place]
-            rest = _after(layout.place, records, layout)
+            rest = layout.body(records)
             for size in sizes[:-1]:
                 edges.append(next(islice(rest, size - 1, None))[0] if size else edges[-1])
         return [
-            Plan(identity, (before, last[0]), size)
+            Plan(identity, (before, last[0], *findings), size)
             for size, (before, last) in zip(sizes, pairwise([*edges, (last_line, 0)]), strict=True)
         ]
 
     def verify(self, plan: Plan) -> None:
         self._last_hashed = None
-        with self._open(expected=plan) as records:
+        with self._open(expected=plan) as (_, records):
             layout = self._layout(records)
-        if plan.identity[1:] != (layout.delimiter, layout.place[0]):
+        if plan.identity[1:] != self._reading(layout):
             raise SourceChangedError(
-                f"{records.content.name} is now read with another delimiter or header than when "
-                "the loop began. Put Csv's arguments back, or restart the job."
+                f"{records.content.name} is now read with another delimiter, header or sheet than "
+                "when the loop began. Put the source's arguments back, or restart the job."
             )
 
-    def items(self, plan: Plan, after: Place | None) -> Iterator[tuple[Place, dict[str, str]]]:
-        before, last_line = plan.bounds
+    def items(self, plan: Plan, after: Place | None) -> Iterator[tuple[Place, Item]]:
+        before, last_line, *findings = plan.bounds
         place = after or before
         if place[0] == last_line:
             return
-        with self._open(expected=plan) as records:
+        with self._open(expected=plan) as (_, records):
             layout = self._layout(records)
-            positions = layout.positions(self.columns).items()
-            width = layout.width
-            for key, fields in _after(place, records, layout):
-                if key[0] > last_line or len(fields) < width:
+            read = self._reader(records, layout, *findings)
+            for key, fields in layout.body(records, place):
+                if key[0] > last_line:
                     break
-                yield key, {name: fields[index] for name, index in positions}
+                yield key, read(key, fields)
                 if key[0] == last_line:
                     return
             raise _changed(records.content.name)
@@ -105,14 +104,25 @@ class Csv(Source[dict[str, str]]):
     def label(self, key: Place) -> int:
         return key[0]
 
+    @abstractmethod
+    def _survey(self, records: Records, layout: Layout) -> tuple[Any, ...]:
+        """Check the file. Return its count of records, its last line, and findings to store."""
+
+    @abstractmethod
+    def _reader(self, records: Records, layout: Layout, *findings: Any) -> Reader[Item]:
+        """Return the function that makes an item of a record."""
+
+    @abstractmethod
+    def _records(self, content: Content) -> Records: ...
+
     @contextmanager
-    def _open(self, expected: Plan | None = None) -> Iterator[Records]:
+    def _open(self, expected: Plan | None = None) -> Iterator[tuple[Content, Records]]:
         with open_content(self.file, self.encoding) as content:
             # First of all, so that a file swapped for an unreadable one counts as changed.
             if expected and not _has_fingerprint(expected, self._fingerprint(content)):
                 raise _changed(content.name)
             try:
-                yield Records(content, self.encoding)
+                yield content, self._records(content)
             except (csv.Error, UnicodeError) as error:
                 raise InvalidSourceError(f"{content.name} can't be read: {error}") from None
 
@@ -122,12 +132,37 @@ class Csv(Source[dict[str, str]]):
             self._last_hashed = (content.stamp, content.fingerprint())
         return self._last_hashed[1]
 
+    def _reading(self, layout: Layout) -> tuple[Any, ...]:
+        """Return what a stored place depends on, besides the file's bytes."""
+        return layout.delimiter, layout.place[0]
+
     def _layout(self, records: Records) -> Layout:
-        return find_layout(records, self.columns, self.delimiter)
+        return find_layout(records, self._wanted, self.delimiter)
 
 
-def _after(place: Place, records: Records, layout: Layout) -> Iterator[Record]:
-    return islice(records.read(place, layout.delimiter), 1, None)
+class Csv(RowFile[dict[str, str]]):
+    """The rows of a CSV file as dicts, for ``step.iterate()`` and ``step.batches()``.
+
+    ``file`` is a path or a Django ``File``. With ``columns``, the header is found by those names,
+    under any title rows and whatever its case and spaces, and rows hold just those keys. Without
+    ``delimiter``, commas, semicolons and tabs are told apart.
+    """
+
+    def _records(self, content: Content) -> Records:
+        return Records(content, self.encoding, '"CSV UTF-8"')
+
+    def _survey(self, records: Records, layout: Layout) -> tuple[int, int]:
+        return layout.check(layout.body(records), self._wanted)
+
+    def _reader(self, records: Records, layout: Layout, *findings: Any) -> Reader[dict[str, str]]:
+        positions, width = layout.positions(self._wanted).items(), layout.width
+
+        def read(place: Place, fields: list[str]) -> dict[str, str]:
+            if len(fields) < width:
+                raise _changed(records.content.name)
+            return {name: fields[index] for name, index in positions}
+
+        return read
 
 
 def _has_fingerprint(plan: Plan, fingerprint: str) -> bool:

@@ -20,6 +20,14 @@ _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\s]*', re.IGNORECASE)
 _TITLE_ADVICE = "If there are title rows above the header, pass columns=[...] to find it."
 
 
+class Column(NamedTuple):
+    """A column to look for, under any of some folded names."""
+
+    key: str
+    names: tuple[str, ...]
+    is_required: bool = True
+
+
 class Layout(NamedTuple):
     """How a file's records are laid out."""
 
@@ -36,21 +44,29 @@ class Layout(NamedTuple):
         """How many fields the header has, up to its last name."""
         return max((index for index, name in enumerate(self.names, 1) if name), default=0)
 
-    def positions(self, columns: Sequence[str] | None) -> dict[str, int]:
-        """Map each key of a row to the index of its field."""
+    def body(self, records: Records, after: Place | None = None) -> Iterator[Record]:
+        """Yield the records that follow the header, or the record at ``after``."""
+        return islice(records.read(after or self.place, self.delimiter), 1, None)
+
+    def positions(self, columns: Sequence[Column]) -> dict[str, int]:
+        """Map each key of a row to the index of its field. With no columns, each name is a key."""
         names = [fold(name) for name in self.header] if columns else self.names
-        wanted = {name: fold(name) for name in columns} if columns else {n: n for n in names if n}
         counts = Counter(names)
-        for key, name in wanted.items():
+        indexes = {name: index for index, name in enumerate(names)}
+        positions = {}
+        for column in columns or [Column(name, (name,)) for name in names if name]:
+            name = next((name for name in column.names if name in indexes), None)
+            if name is None:
+                continue
             if counts[name] > 1:
                 raise csv.Error(
-                    f"the header on line {self.place[0]} has the duplicate column {key!r}. "
+                    f"the header on line {self.place[0]} has the duplicate column {column.key!r}. "
                     "Rename one of them, or pass columns=[...] without it."
                 )
-        indexes = {name: index for index, name in enumerate(names)}
-        return {key: indexes[name] for key, name in wanted.items()}
+            positions[column.key] = indexes[name]
+        return positions
 
-    def check(self, records: Iterator[Record], columns: Sequence[str] | None) -> tuple[int, int]:
+    def check(self, records: Iterator[Record], columns: Sequence[Column]) -> tuple[int, int]:
         """Refuse any record that doesn't fit. Return the count, and the last record's line."""
         self.positions(columns)
         least, most = self.width, len(self.header)
@@ -95,7 +111,7 @@ def fold(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().split()).strip('"')
 
 
-def find_layout(records: Records, columns: Sequence[str] | None, delimiter: str | None) -> Layout:
+def find_layout(records: Records, columns: Sequence[Column], delimiter: str | None) -> Layout:
     line, start = records.first_line()
     if hint := _SEP_LINE.fullmatch(line):
         delimiter = delimiter or hint[1]
@@ -132,31 +148,38 @@ def _first_records(records: Records, start: Place, delimiters: str) -> list[Layo
 
 
 def _headers_naming(
-    columns: Sequence[str], records: Records, start: Place, delimiters: str
+    columns: Sequence[Column], records: Records, start: Place, delimiters: str
 ) -> list[Layout]:
-    wanted = {fold(name): name for name in columns}
-    layouts = []
-    nearest, most_found = None, (-1, 0)
+    """Return, for each delimiter that has one, the header with the most of the columns."""
+    matches = []
     for delimiter in delimiters:
+        best = None
         for layout in _candidates(records, start, delimiter):
-            found = len(wanted.keys() & map(fold, layout.header))
-            if found == len(wanted):
-                layouts.append(layout)
+            names = set(map(fold, layout.header))
+            absent = [column for column in columns if names.isdisjoint(column.names)]
+            missing = [column.key for column in absent if column.is_required]
+            if len(absent) == len(columns):
+                missing = missing or [column.key for column in absent]
+            rank = (len(missing), len(absent), -layout.width if missing else 0)
+            if best is None or rank < best[0]:
+                best = rank, missing, layout
+            if not absent:
                 break
-            if (found, layout.width) > most_found:
-                nearest, most_found = layout, (found, layout.width)
-    if layouts or nearest is None:
-        return layouts
-    present = set(map(fold, nearest.header))
-    missing = [name for folded, name in wanted.items() if folded not in present]
+        matches += [best] if best else []
+    if not matches:
+        return []
+    best_rank, missing, nearest = min(matches, key=lambda match: match[0])
+    if not missing:
+        return [layout for rank, _, layout in matches if rank == best_rank]
+    advice = " If the delimiter is not a comma, semicolon or tab, pass the delimiter argument."
     raise csv.Error(
         f"no header has all the columns. The nearest, on line {nearest.place[0]}, is missing "
-        f"{missing}; it reads {nearest.delimiter.join(nearest.header)[:200]!r}. If the delimiter "
-        "is not a comma, semicolon or tab, pass the delimiter argument."
+        f"{missing}; it reads {nearest.delimiter.join(nearest.header)[:200]!r}."
+        f"{advice if len(delimiters) > 1 and nearest.width == 1 else ''}"
     )
 
 
-def _choose(layouts: list[Layout], records: Records, columns: Sequence[str] | None) -> Layout:
+def _choose(layouts: list[Layout], records: Records, columns: Sequence[Column]) -> Layout:
     """Pick the delimiter under which the first records fit their header best."""
     if len(layouts) == 1:
         return layouts[0]

@@ -19,9 +19,11 @@ Record = tuple[Place, list[str]]
 
 _SIGNATURES = {
     b"PK\x03\x04": "a workbook (.xlsx, .ods, .numbers) or a ZIP archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook (.xls)",
+    b"\xd0\xcf\x11\xe0": "an old Excel workbook (.xls)",
     b"\x1f\x8b": "a gzip archive",
     b"%PDF-": "a PDF document",
+    b"\x89PNG": "a picture",
+    b"\xff\xd8\xff": "a picture",
 }
 
 # Text is decoded a block ahead of the line being read. A bad byte becomes a lone surrogate, which
@@ -33,14 +35,16 @@ codecs.register_error(_MARK_BAD_BYTES, lambda error: ("\udc80", error.end))
 class Records:
     """Reads records from any place in a file, one walk at a time."""
 
-    def __init__(self, content: Content, encoding: str) -> None:
+    def __init__(self, content: Content, encoding: str, formats: str) -> None:
+        """``formats`` are those in which to save a file that can't be read."""
         self.content = content
         self._encoding = encoding
+        self._formats = formats
         content.seek(0)
         head = content.read(8) or b""
         for signature, kind in _SIGNATURES.items():
             if head.startswith(signature):
-                raise UnicodeError(f"it is {kind}, not CSV text. Save or export it as CSV.")
+                raise UnicodeError(f"it is {kind}, not CSV text. Save or export it as {formats}.")
         self._codec = self._codec_without_mark(head)
         mark = "\ufeff".encode(self._codec, "ignore")
         self.top: Place = (1, len(mark) if head.startswith(mark) else 0)
@@ -110,12 +114,12 @@ class Records:
             raise self._not_text(1, "starts with the byte-order mark of UTF-8")
         return codec
 
-    def _not_text(self, line: int, fault: str = "holds bytes that don't decode") -> UnicodeError:
+    def _not_text(self, line: int, fault: str = "has an unreadable character") -> UnicodeError:
         return UnicodeError(
-            f"line {line} {fault}, so this is not {self._encoding} text. If it is a CSV file, save "
-            'it as UTF-8, or name its encoding in the encoding argument: encoding="cp1252" for '
-            'Excel\'s plain "CSV" in Western Europe and the Americas, encoding="utf-16" for its '
-            '"Unicode Text".'
+            f"line {line} {fault}, so this is not {self._encoding} text. Open it in a spreadsheet "
+            f"program, and save it as {self._formats}. (A job can name another encoding in the "
+            'encoding argument: "cp1252" for Excel\'s plain "CSV" in Western Europe and the '
+            'Americas, "utf-16" for its "Unicode Text".)'
         )
 
 

@@ -1,0 +1,23 @@
+"""Text in a cell that stands for more than it says, as files are read and written here."""
+
+import re
+
+# Starts a workbook's cell that was a decimal, a date or an error, and now has Python's spelling.
+# XML has no such character, so no text from a workbook starts with it.
+TYPED = "\x01"
+
+_FORMULA = r"['\s]*[-=+@]|'*[\t\r]"
+_NEEDS_GUARD = re.compile(rf"(?!-\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(?:{_FORMULA})")
+_GUARDED = re.compile(rf"'(?:{_FORMULA})")
+
+
+def guard(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet program would run as a formula."""
+    return f"'{text}" if _NEEDS_GUARD.match(text) else text
+
+
+def plain(cell: str) -> str:
+    """Return the text that a cell stands for, without its mark or guard."""
+    if cell.startswith(TYPED) or (cell.startswith("'") and _GUARDED.match(cell)):
+        return cell[1:]
+    return cell

@@ -1,0 +1,192 @@
+"""Takes a spreadsheet's rows through a Django form, in the spelling that its fields expect."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import date
+from functools import partial
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils import formats
+
+from django_continuations.sources.base import NoItem
+from django_continuations.sources.spreadsheet.cells import TYPED, plain
+from django_continuations.sources.spreadsheet.layout import Column, fold
+from django_continuations.sources.spreadsheet.notation import DATES, NUMBERS, Notations, read_time
+
+FormClass = Callable[..., forms.BaseForm]
+
+_ANSWERS = {
+    **dict.fromkeys(["yes", "y", "true", "t", "1", "on", "x", "✓", "✔", "ja", "wahr"], True),
+    **dict.fromkeys(["oui", "vrai", "sí", "si", "sì", "sim", "verdadero", "vero", "waar"], True),
+    **dict.fromkeys(["no", "n", "false", "f", "0", "off", "nein", "falsch", "non", "faux"], False),
+    **dict.fromkeys(["não", "falso", "nee", "nej", "onwaar"], False),
+}
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|(gesamt)?summe|gesamt|totaa?le?) ?:?", re.I)
+
+
+class RowForm:
+    def __init__(self, form: FormClass) -> None:
+        self._form = form
+        self._fields = form().fields
+        self._numbers = {name for name, field in self._fields.items() if _is(field, *_NUMBERS)}
+
+    def columns(self) -> list[Column]:
+        """A column goes by its field's name or label, unless that is another field's name."""
+        taken = set(map(fold, self._fields))
+        columns = []
+        for name, field in self._fields.items():
+            others = (fold(name.replace("_", " ")), fold(str(field.label or "")))
+            names = (fold(name), *(other for other in others if other and other not in taken))
+            columns.append(Column(name, names, field.required and not field.disabled))
+        return columns
+
+    def open_questions(self) -> dict[str, Notations]:
+        """Return the fields whose notation only their column can tell."""
+        return {
+            name: NUMBERS if name in self._numbers else DATES
+            for name, field in self._fields.items()
+            if (name in self._numbers or _is(field, *_DATES)) and not _states_notation(field)
+        }
+
+    def cleaner(
+        self, header: list[str], positions: Mapping[str, int], notations: Mapping[str, str | None]
+    ) -> Callable[[list[str]], dict[str, Any] | NoItem]:
+        """Return the function that gives a row's ``cleaned_data``, or the reasons to refuse it."""
+        found = {name: index for name, index in positions.items() if name in self._fields}
+        titles = {name: plain(header[index]).strip() for name, index in found.items()}
+        readers = [
+            (name, index, _reader(self._fields[name], notations.get(name)))
+            for name, index in found.items()
+        ]
+        others = [index for name, index in found.items() if name not in self._numbers]
+        has_numbers = len(others) < len(found)
+
+        def clean(cells: list[str]) -> dict[str, Any] | NoItem:
+            words = " ".join([cells[index] for index in others]).strip()
+            if has_numbers and _TOTAL.fullmatch(words):
+                return NoItem("This is a row of totals.")
+            data: dict[str, Any] = {}
+            faults: dict[str, Any] = {}
+            for name, index, read in readers:
+                cell = cells[index]
+                try:
+                    if cell.startswith(f"{TYPED}#"):
+                        raise ValidationError(f"The cell holds the error {plain(cell)}.")
+                    data[name] = read(cell)
+                except ValidationError as error:
+                    faults[name] = error.messages
+            form = self._form(data)
+            if form.is_valid() and not faults:
+                return form.cleaned_data
+            reasons = []
+            for name, messages in (dict(form.errors) | faults).items():
+                title = f"{titles.get(name, name)}: " if name in self._fields else ""
+                reasons.append(title + " ".join(map(str, messages)))
+            return NoItem(" ".join(reasons))
+
+        return clean
+
+
+_NUMBERS = (forms.IntegerField, forms.FloatField, forms.DecimalField)
+_DATES = (forms.DateField, forms.DateTimeField)
+
+
+def _is(field: forms.Field, *kinds: type[forms.Field]) -> bool:
+    """Tell whether a field parses as one of Django's. One with its own parser gets the text."""
+    return any(type(field).to_python is kind.to_python for kind in kinds)
+
+
+def _states_notation(field: forms.Field) -> bool:
+    if field.localize or not isinstance(field, _DATES):
+        return field.localize
+    stock = forms.DateField if isinstance(field, forms.DateField) else forms.DateTimeField
+    return "input_formats" in vars(field) or type(field).input_formats is not stock.input_formats
+
+
+def _reader(field: Any, notation: str | None) -> Callable[[str], Any]:
+    if _is(field, *_NUMBERS):
+        mark = formats.get_format("DECIMAL_SEPARATOR") if field.localize else "."
+        if field.localize:
+            notation = NUMBERS.names[mark == ","]
+        return partial(_number, notation, mark, getattr(field, "decimal_places", None))
+    if _is(field, *_DATES):
+        return partial(_date, field, _states_notation(field), notation)
+    if _is(field, forms.TimeField):
+        return lambda cell: read_time(plain(cell).strip()) or plain(cell)
+    if _is(field, forms.BooleanField, forms.NullBooleanField):
+        return _answer
+    if _is(field, forms.ChoiceField):
+        return partial(_choice, _spellings(field.choices))
+    if getattr(field, "strip", True):
+        return lambda cell: plain(cell).strip()
+    return plain
+
+
+def _value(cell: str, notations: Notations, notation: str | None) -> str | None:
+    """Return a cell's value in Python's spelling, or None if it fits neither notation."""
+    text = plain(cell).strip()
+    first, second = notations.read(text)
+    if first == second or cell.startswith(TYPED):
+        return first
+    value = dict(zip(notations.names, (first, second), strict=True)).get(notation or "")
+    if value is None:
+        # The field might well accept it, but as another value than its neighbours would have.
+        raise ValidationError(f"{text} is not written as this column is ({notation or 'unknown'}).")
+    return value
+
+
+def _number(notation: str | None, mark: str, places: int | None, cell: str) -> str:
+    value = _value(cell, NUMBERS, notation)
+    if value is None:
+        text = plain(cell).strip()
+        if mark != "." and any(map(str.isdigit, text)):
+            raise ValidationError(forms.DecimalField.default_error_messages["invalid"])
+        return text
+    whole, _, decimals = value.partition(".")
+    if places is not None and decimals[places:] and not decimals[places:].strip("0"):
+        value = f"{whole}.{decimals[:places]}".rstrip(".")
+    return value.replace(".", mark)
+
+
+def _date(field: forms.Field, has_formats: bool, notation: str | None, cell: str) -> Any:
+    text = plain(cell).strip()
+    if has_formats and not cell.startswith(TYPED):
+        with suppress(ValidationError):
+            return field.to_python(text)
+        if len(set(DATES.read(text))) > 1:
+            return text
+    value = _value(cell, DATES, notation)
+    if value is None:
+        return text
+    return date.fromisoformat(value[:10]) if isinstance(field, forms.DateField) else value
+
+
+def _answer(cell: str) -> bool | None:
+    # Django takes any other text for True.
+    word = plain(cell).strip()
+    if word and word.lower() not in _ANSWERS:
+        raise ValidationError(f"Enter yes or no, not {word[:50]!r}.")
+    return _ANSWERS.get(word.lower())
+
+
+def _spellings(choices: Any) -> dict[str, str]:
+    """Map each choice's value to itself. Labels and other capitals count where they are clear."""
+    pairs = [
+        (str(value), str(label))
+        for group, entry in choices
+        for value, label in (entry if isinstance(entry, list | tuple) else [(group, entry)])
+    ]
+    meanings: dict[str, set[str]] = {}
+    for value, label in pairs:
+        for spelling in (value, label):
+            meanings.setdefault(spelling.casefold(), set()).add(value)
+    clear = {spelling: min(values) for spelling, values in meanings.items() if len(values) == 1}
+    return clear | {value: value for value, _ in pairs}
+
+
+def _choice(spellings: dict[str, str], cell: str) -> str:
+    text = plain(cell).strip()
+    return spellings.get(text) or spellings.get(text.casefold(), text)

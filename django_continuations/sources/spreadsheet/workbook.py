@@ -1,0 +1,180 @@
+"""Reads a sheet of an .xlsx workbook by copying it to a CSV file, one line to a row.
+
+A place in a workbook can't be found again without unpacking all that comes before it.
+"""
+
+import csv
+import io
+import re
+import warnings
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from copy import copy as shallow_copy
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO, Any, Self
+
+from django.utils.duration import duration_string
+
+from django_continuations.sources.spreadsheet.cells import TYPED
+from django_continuations.sources.spreadsheet.content import Content
+from django_continuations.sources.spreadsheet.records import Place, Record, Records
+
+MEGABYTE = 1024 * 1024
+MAX_SHEET_ROWS = 1_048_576
+MAX_CELLS = 20_000_000
+MAX_UNPACKED_BYTES = 1024 * MEGABYTE
+# The next two bound what is held in memory: the workbook's texts, and a row or the styles.
+MAX_TEXT_BYTES = 128 * MEGABYTE
+MAX_PIECE_BYTES = 8 * MEGABYTE
+
+INSTALL_ADVICE = "needs the excel extra: pip install 'django-continuations[excel]'"
+
+_LOCKED = "it is locked with a password. Save a copy that has none."
+_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
+_PIECE_END = re.compile(rb"</(?:\w{1,20}:)?(?:row|si)>")
+# Separators that XML doesn't allow, and that Python counts as spaces.
+_HIDE_BREAKS = str.maketrans("\r\n", "\x1d\x1e")
+_SHOW_BREAKS = str.maketrans("\x1d\x1e", "\r\n")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError, TypeError)
+
+
+class Sheet(Records):
+    """The records of a workbook's sheet. Their line numbers are its row numbers."""
+
+    # Keeps the copy open.
+    _original: "Sheet | None" = None
+
+    def __init__(self, workbook: Content, sheet: str | int | None) -> None:
+        copy = TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        try:
+            # It warns of each feature that it would lose in a save.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                self.title = _copy(workbook, sheet, copy)
+        except _DAMAGE as error:
+            raise csv.Error(
+                f"it is a damaged workbook ({error!r:.200}). Open it and save it again."
+            ) from None
+        self._copy = copy
+        super().__init__(Content(copy, workbook.name), "utf-8", "")
+        self.fingerprint = self.content.fingerprint()
+
+    def reopened(self) -> Self:
+        """Return a reader of the same copy with a position of its own."""
+        other = shallow_copy(self)
+        other.content, other._original = Content(self._copy, self.content.name), self
+        return other
+
+    def read(self, start: Place, delimiter: str, *, strict: bool = True) -> Iterator[Record]:
+        for place, fields in super().read(start, delimiter, strict=strict):
+            if not "".join(fields).replace(TYPED, "").isprintable():
+                fields = [field.translate(_SHOW_BREAKS) for field in fields]
+            yield place, fields
+
+
+def is_workbook(content: Content) -> bool:
+    """Tell an .xlsx file by its content, and refuse one that is locked."""
+    content.seek(0)
+    head = content.read(4)
+    blocks = iter(partial(content.read, MEGABYTE), b"")
+    if head == b"\xd0\xcf\x11\xe0" and any(_ENCRYPTED in block for block in blocks):
+        raise csv.Error(_LOCKED)
+    return head == b"PK\x03\x04"
+
+
+def _copy(content: Content, wanted: str | int | None, copy: IO[bytes]) -> str:
+    try:
+        from openpyxl import load_workbook
+    except ImportError:
+        raise csv.Error(f"it is an .xlsx workbook, and reading one {INSTALL_ADVICE}") from None
+    file = io.BufferedReader(content)
+    _check_size(zipfile.ZipFile(file))
+    with closing(load_workbook(file, read_only=True, data_only=True, keep_links=False)) as book:
+        sheet = _choose(book.worksheets, wanted)
+        sheet.reset_dimensions()  # Some programs state too few rows.
+        text = io.TextIOWrapper(copy, "utf-8", "replace", newline="")
+        write, cells = csv.writer(text).writerow, 0
+        with closing(sheet.iter_rows()) as rows:
+            for number, row in enumerate(rows, 1):
+                cells += len(row)
+                if number > MAX_SHEET_ROWS or cells > MAX_CELLS:
+                    raise too_large(f"{MAX_SHEET_ROWS:,} rows or {MAX_CELLS:,} cells")
+                write(["" if cell.value is None else _text(cell) for cell in row])
+        text.detach().flush()
+        return str(sheet.title)
+
+
+def _check_size(archive: zipfile.ZipFile) -> None:
+    """Refuse a workbook that is past a limit, by looking at its bytes without parsing them."""
+    parts = archive.infolist()
+    if any(part.flag_bits & 1 for part in parts):
+        raise csv.Error(_LOCKED)
+    if "xl/workbook.xml" not in archive.namelist():
+        raise csv.Error(
+            "it is a ZIP archive or another program's document (.ods, .numbers, .docx, .xlsb). "
+            'Save or export it as "CSV UTF-8" or .xlsx.'
+        )
+    if sum(part.file_size for part in parts) > MAX_UNPACKED_BYTES:
+        raise too_large(f"{MAX_UNPACKED_BYTES // MEGABYTE:,} MB when unpacked")
+    for part in parts:
+        if not part.filename.endswith((".xml", ".rels")) or _is_never_read(part.filename):
+            continue
+        is_sheet = "sheets/" in part.filename
+        if not is_sheet and part.file_size > MAX_TEXT_BYTES:
+            raise too_large(f"{MAX_TEXT_BYTES // MEGABYTE} MB of text")
+        piece = cells = rows = 0
+        with archive.open(part) as data:
+            for block in iter(partial(data.read, MEGABYTE), b""):
+                piece = 0 if _PIECE_END.search(block) else piece + len(block)
+                cells += block.count(b"<c ") + block.count(b"<c>")
+                rows += block.count(b"</row>")
+                if piece > MAX_PIECE_BYTES or b"<!ENTITY" in block:
+                    raise too_large(f"{MAX_PIECE_BYTES // MEGABYTE} MB for one row or the styles")
+                if rows > MAX_SHEET_ROWS or cells > MAX_CELLS:
+                    raise too_large(f"{MAX_SHEET_ROWS:,} rows or {MAX_CELLS:,} cells")
+
+
+def _is_never_read(name: str) -> bool:
+    return name.startswith(("xl/calcChain", "xl/pivotCache/", "xl/externalLinks/", "xl/charts/"))
+
+
+def too_large(limit: str) -> csv.Error:
+    return csv.Error(f"it is past the limit of {limit}. Split it into smaller files.")
+
+
+def _choose(sheets: list[Any], wanted: str | int | None) -> Any:
+    for index, sheet in enumerate(sheets):
+        is_default = wanted is None and sheet.sheet_state == "visible"
+        is_named = isinstance(wanted, str) and sheet.title.casefold() == wanted.casefold()
+        if is_default or is_named or index == wanted:
+            return sheet
+    raise csv.Error(f"it has no sheet {wanted!r}, only {[sheet.title for sheet in sheets]}.")
+
+
+def _text(cell: Any) -> str:
+    match value := cell.value:
+        case str():
+            return TYPED + value if cell.data_type == "e" else value.translate(_HIDE_BREAKS)
+        case bool():
+            return str(value).upper()
+        case int() | float():
+            # Excel shows 15 digits, which hides the noise in 0.1 + 0.2.
+            text = str(value) if isinstance(value, int) else f"{Decimal(f'{value:.15g}'):f}"
+            if "." in text:
+                return TYPED + text
+            # A format such as 00000 is how a postal code keeps its leading zeros.
+            shown = cell.number_format
+            return text if shown.strip("0") else text.zfill(len(shown))
+        case datetime() if value.time() == time.min:
+            return TYPED + value.date().isoformat()
+        case date() | time():
+            return TYPED + str(value)
+        case timedelta():
+            return duration_string(value)
+    return str(value)
