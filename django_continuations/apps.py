@@ -18,9 +18,8 @@ class ContinuationsConfig(AppConfig):
         autodiscover_modules("jobs")
 
         # These need the models.
-        from django_continuations import checks
-        from django_continuations.pruning import uploads
+        from django_continuations import checks, pruning
 
         register(checks.check_project, checks.TAG)
         register(checks.check_job_types, checks.TAG)
-        uploads.delete_with_jobs(apps.get_models())
+        pruning.delete_files_with_jobs(apps.get_models())

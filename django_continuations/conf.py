@@ -22,7 +22,7 @@ DEFAULTS: dict[str, Any] = {
     "public_arguments": (),
     "concurrency": None,
     # No class option: a job's files must be found even when its class is gone.
-    "storage": "default",
+    "storage": None,
 }
 
 

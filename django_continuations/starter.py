@@ -1,7 +1,7 @@
 """Turns a call of ``enqueue`` or ``run_now`` into a job."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from hashlib import sha256
@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.core.files import File
 from django.db import IntegrityError
 from django.utils import timezone
 
@@ -17,7 +18,7 @@ from django_continuations.exceptions import InvalidStepError
 from django_continuations.execution import inline
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob, BatchJobExecution
-from django_continuations.models.job import FORMAT_VERSION
+from django_continuations.models.job import FORMAT_VERSION, owner_key
 from django_continuations.serialization import storable
 from django_continuations.steps.definition import refuse_lazy
 from django_continuations.transitions import enqueue
@@ -70,7 +71,8 @@ class Starter(Generic[Job]):
         named = arguments.bind(self.job_type.perform, args, kwargs)
         if self.once_per is not None:
             return self._enqueue_once(named, self.once_per)
-        with self._new(named) as job:
+        together = db.transaction() if list(arguments.find(named, File)) else nullcontext()
+        with together, self._new(named) as job:
             self._create(job)
         return job
 
@@ -121,6 +123,7 @@ class Starter(Generic[Job]):
             masked_names=list(self.job_type.sensitive_arguments),
             queue_name=self.queue_name,
             started_by=storable(str(self.started_by)),
+            owner_key=owner_key(self.started_by),
             format_version=FORMAT_VERSION,
         )
         try:

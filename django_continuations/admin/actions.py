@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy, ngettext, ngettext_lazy
 from django_continuations import display, masking
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, Status
-from django_continuations.pruning import references
+from django_continuations.pruning import referred_to
 from django_continuations.transitions import children, rows
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def _reason_to_keep(job: BatchJob) -> str | None:
         return _("%s has work left: cancel it first.")
     if children.any_running(job):
         return _("%s has shares that are still running.")
-    if references.referred_to([job.pk]):
+    if referred_to([job.pk]):
         return _("%s is kept, since another record refers to it.")
     return None
 

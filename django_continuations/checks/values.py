@@ -63,8 +63,8 @@ RULES: dict[str, Rule] = {
         "a whole number from 1 up, or None",
     ),
     "storage": (
-        lambda value: isinstance(value, str) and value in settings.STORAGES,
-        "a name in STORAGES",
+        lambda value: value is None or (isinstance(value, str) and value in settings.STORAGES),
+        "a name in STORAGES, or None for the database",
     ),
 }
 

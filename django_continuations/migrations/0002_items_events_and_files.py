@@ -23,6 +23,21 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="FileChunk",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("path", models.CharField(max_length=255)),
+                ("start", models.BigIntegerField()),
+                ("data", models.BinaryField()),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="FormSubmission",
             fields=[
                 ("key", models.CharField(max_length=32, primary_key=True, serialize=False)),
@@ -35,6 +50,40 @@ class Migration(migrations.Migration):
             ],
             options={
                 "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="OutputFile",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("name", models.CharField(max_length=255)),
+                ("storage_name", models.TextField()),
+                ("first_step_index", models.IntegerField()),
+                ("last_step_index", models.IntegerField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="OutputPart",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("name", models.CharField(max_length=255)),
+                ("name_digest", models.CharField(max_length=32)),
+                ("columns", django_continuations.models.fields.ValueField(null=True)),
+                ("data", models.BinaryField()),
+                ("step_index", models.IntegerField()),
+                ("loop_index", models.IntegerField()),
+                ("share_index", models.IntegerField()),
+                ("item_index", models.BigIntegerField()),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
             },
         ),
         migrations.CreateModel(
@@ -206,6 +255,30 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="eventdeadline",
+            name="job",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="+",
+                to="django_continuations.batchjob",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="filechunk",
+            constraint=models.UniqueConstraint(
+                fields=("path", "start"), name="continuations_chunk"
+            ),
+        ),
+        migrations.AddField(
+            model_name="outputfile",
+            name="job",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="+",
+                to="django_continuations.batchjob",
+            ),
+        ),
+        migrations.AddField(
+            model_name="outputpart",
             name="job",
             field=models.ForeignKey(
                 on_delete=django.db.models.deletion.CASCADE,

@@ -1,6 +1,7 @@
 """The records: a job, its insert-only history, and the events that were sent to it."""
 
 from django_continuations.models.choices import EventKind, Outcome, Status, WaitingFor
+from django_continuations.models.files import FileChunk, OutputFile, OutputPart
 from django_continuations.models.history import BatchJobError, BatchJobEvent, BatchJobExecution
 from django_continuations.models.inbox import EventDeadline, SentEvent
 from django_continuations.models.job import BatchJob
@@ -13,8 +14,11 @@ __all__ = [
     "BatchJobExecution",
     "EventDeadline",
     "EventKind",
+    "FileChunk",
     "FormSubmission",
     "Outcome",
+    "OutputFile",
+    "OutputPart",
     "SentEvent",
     "Status",
     "WaitingFor",

@@ -34,7 +34,18 @@ FORMAT_VERSION = 2
 TOKEN_MARK = "x"
 
 
+def owner_key(user: Any) -> str | None:
+    """Return what a job stores of its owner, or None for anything but a saved user."""
+    is_user = getattr(user, "is_authenticated", False) and getattr(user, "pk", None) is not None
+    return str(user.pk) if is_user else None
+
+
 class JobQuerySet(WriterQuerySet):
+    def started_by(self, user: object) -> Self:
+        """Keep the jobs that were started with ``using(started_by=user)``."""
+        key = owner_key(user)
+        return self.none() if key is None else self.filter(owner_key=key)
+
     # A row can't load as its own class without its type.
     def only(self, *fields: Any) -> Self:
         return super().only(*fields, "type")
@@ -49,6 +60,9 @@ class JobManager(models.Manager[Any]):
         if hasattr(self.model, "job_type"):
             return jobs.filter(type__in=registry.family(self.model))
         return jobs
+
+    def started_by(self, user: object) -> JobQuerySet:
+        return self.get_queryset().started_by(user)
 
 
 class BatchJob(models.Model):

@@ -28,5 +28,6 @@ def command(transactional_db):
 @pytest.fixture
 def stored_files(settings, tmp_path):
     """Give the test a storage of its own, and return a function that lists what is in it."""
+    settings.CONTINUATIONS = {"STORAGE": "default"}
     root = settings.MEDIA_ROOT = tmp_path / "media"
     return lambda: [path for path in root.rglob("*") if path.is_file()]

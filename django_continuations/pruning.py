@@ -1,0 +1,241 @@
+"""Deletes old finished jobs, with their history and their files."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django.apps import apps
+from django.db import models, router
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.functions import Cast
+from django.db.models.signals import class_prepared, pre_delete
+from django.utils import timezone
+
+from django_continuations import arguments, db, files
+from django_continuations.models import (
+    BatchJob,
+    BatchJobError,
+    BatchJobEvent,
+    BatchJobExecution,
+    OutputFile,
+    Status,
+)
+
+DEFAULT_AGE = timedelta(days=90)
+BATCH_SIZE = 200
+
+RECORDS = (BatchJob, BatchJobExecution, BatchJobEvent, BatchJobError)
+CHUNK = 900
+
+# A younger file may belong to a transaction that is still open.
+YOUNGEST_STRAY_FILE = timedelta(days=1)
+FOLDER_NAME = re.compile(r"[0-9a-f]{32}")
+
+
+@dataclass
+class Pruned:
+    jobs: int = 0
+    # Jobs that were old enough, but are kept.
+    referred_to: int = 0
+    once_per: int = 0
+    # Files that no job had.
+    uploads: int = 0
+
+
+def prune(
+    older_than: timedelta = DEFAULT_AGE,
+    *,
+    job_type: str | None = None,
+    include_failed: bool = False,
+    include_once_per: bool = False,
+    include_stray_files: bool = False,
+    batch_size: int = BATCH_SIZE,
+    dry_run: bool = False,
+) -> Pruned:
+    """Delete the jobs that succeeded or were cancelled at least ``older_than`` ago.
+
+    A failed job can still be resumed, and a ``once_per`` job is all that keeps its work from
+    being done again, so both stay unless asked for. One that another model refers to always stays.
+    """
+    if older_than < timedelta(0) or batch_size < 1:
+        raise ValueError("older_than can't be negative, and batch_size must be at least 1.")
+    statuses = [Status.SUCCEEDED, Status.CANCELLED, *([Status.FAILED] if include_failed else [])]
+    old = BatchJob.objects.filter(
+        status__in=statuses, parent_job=None, finished_at__lte=timezone.now() - older_than
+    ).order_by("id")
+    if job_type is not None:
+        old = old.filter(type=job_type)
+    pruned = Pruned()
+    if not include_once_per:
+        pruned.once_per = old.exclude(once_key=None).count()
+        old = old.filter(once_key=None)
+
+    last = 0
+    while batch := list(old.filter(id__gt=last).values_list("id", flat=True)[:batch_size]):
+        last = batch[-1]
+        with db.transaction():
+            _prune_batch(old.filter(id__in=batch), pruned, dry_run=dry_run)
+    # Only on request: a file that looks stray may be that of another database on this storage.
+    if include_stray_files:
+        pruned.uploads = _sweep_files(older_than, dry_run=dry_run)
+    return pruned
+
+
+def _prune_batch(batch: QuerySet[Any], pruned: Pruned, *, dry_run: bool) -> None:
+    # The filter is applied again under the lock, so a job that was just restarted drops out.
+    # This lock, unlike a transition's, also holds off new rows that would refer to the job.
+    ids = set(batch.select_for_update().values_list("id", flat=True))
+    roots, running = _families(ids)
+    # A share or child of a cancelled job runs on to its next checkpoint.
+    ids -= {roots[pk] for pk in running}
+    kept = ids & {roots[pk] for pk in _referred_to(list(roots))}
+    if not dry_run:
+        BatchJob.objects.filter(id__in=ids - kept).only("arguments", "parent_job").delete()
+    pruned.jobs += len(ids - kept)
+    pruned.referred_to += len(kept)
+
+
+def referred_to(job_ids: Collection[int]) -> set[int]:
+    """Return the jobs that a row refers to, or to whose descendants or history it does.
+
+    In a transaction, no new row can refer to those descendants or that history until it ends.
+    """
+    roots, _ = _families(job_ids)
+    return {roots[pk] for pk in _referred_to(list(roots))}
+
+
+def _families(job_ids: Collection[int]) -> tuple[dict[int, int], list[int]]:
+    """Map the jobs and their descendants to the job at the top, and list the running ones."""
+    roots, running = {pk: pk for pk in job_ids}, []
+    parents = list(job_ids)
+    while parents:
+        children = _locked(BatchJob.objects.filter(parent_job__in=parents[-CHUNK:]))
+        del parents[-CHUNK:]
+        for pk, parent, status in children.values_list("id", "parent_job", "status"):
+            roots[pk] = roots[parent]
+            parents.append(pk)
+            if status == Status.RUNNING:
+                running.append(pk)
+    return roots, running
+
+
+def _locked(rows: QuerySet[Any]) -> QuerySet[Any]:
+    return rows.select_for_update() if db.connection().in_atomic_block else rows
+
+
+def _referred_to(job_ids: Sequence[int]) -> Iterator[int]:
+    for model in apps.get_models(include_auto_created=True):
+        if model._meta.proxy or model in RECORDS:
+            continue
+        # No join, since a router may keep the rows in another database.
+        rows = model._base_manager.using(router.db_for_write(model)).order_by()
+        for record, column, condition in _links(model):
+            for jobs in _chunks(job_ids):
+                owners = _owners(record, jobs)
+                for keys in _chunks(list(owners)):
+                    found = rows.filter(condition, **{f"{column}__in": keys})
+                    for key in found.values_list(column, flat=True).distinct():
+                        yield owners[int(key)]
+
+
+def _links(model: type[models.Model]) -> Iterator[tuple[Any, str, Q]]:
+    """Yield each way in which a model can refer to a record: its column, and when it does."""
+    for field in model._meta.local_fields:
+        if isinstance(field, models.ForeignKey):
+            record = field.target_field.model._meta.concrete_model
+            if record in RECORDS:
+                yield record, field.attname, Q()
+    for private in model._meta.private_fields:
+        generic: Any = private
+        is_generic_key = generic.many_to_one and hasattr(generic, "ct_field")
+        if is_generic_key and isinstance(
+            model._meta.get_field(generic.fk_field),
+            models.IntegerField | models.CharField | models.TextField,
+        ):
+            for record in RECORDS:
+                yield record, generic.fk_field, _has_content_type(generic.ct_field, record)
+
+
+def _has_content_type(field: str, record: type[models.Model]) -> Q:
+    metas = [model._meta for model in apps.get_models() if issubclass(model, record)]
+    return Q(
+        *(
+            Q((f"{field}__app_label", m.app_label), (f"{field}__model", m.model_name))
+            for m in metas
+        ),
+        _connector=Q.OR,
+    )
+
+
+def _owners(record: Any, job_ids: Sequence[int]) -> dict[int, int]:
+    """Map the keys of the jobs' rows in one table to their job."""
+    if record is BatchJob:
+        return {pk: pk for pk in job_ids}
+    return dict(_locked(record.objects.filter(job__in=job_ids)).values_list("id", "job"))
+
+
+def _chunks(keys: Sequence[int]) -> Iterator[Sequence[int]]:
+    return (keys[start : start + CHUNK] for start in range(0, len(keys), CHUNK))
+
+
+def delete_files_with_jobs(known: Iterable[type]) -> None:
+    """Listen for each job type by name. Listening to all models would slow every delete()."""
+    for model in known:
+        _listen(model)
+    class_prepared.connect(_listen)
+    pre_delete.connect(_discard_output, OutputFile)
+
+
+def _listen(sender: type, **kwargs: Any) -> None:
+    if issubclass(sender, BatchJob):
+        # Before, and not after, so that deferred arguments can still be loaded.
+        pre_delete.connect(_discard_arguments, sender)
+
+
+def _discard_arguments(instance: BatchJob, **kwargs: Any) -> None:
+    # A share only borrows its parent's files.
+    if not instance.is_share:
+        for file in arguments.find(instance.arguments, files.StoredFile):
+            file.discard_with_transaction()
+
+
+def _discard_output(instance: OutputFile, **kwargs: Any) -> None:
+    instance.file.discard_with_transaction()
+
+
+def _sweep_files(older_than: timedelta, *, dry_run: bool) -> int:
+    """Delete old files that no job refers to, and return their number."""
+    cutoff = timezone.now() - max(older_than, YOUNGEST_STRAY_FILE)
+    count = 0
+    for file in _stray_files():
+        with suppress(FileNotFoundError, NotImplementedError):
+            if file.storage.get_modified_time(file.storage_name) <= cutoff:
+                count += 1
+                if not dry_run:
+                    file.discard()
+    return count
+
+
+def _stray_files() -> Iterator[files.StoredFile]:
+    jobs = BatchJob.objects.annotate(text=Cast("arguments", TextField()))
+    in_use = {
+        *_folders_named(jobs.filter(text__contains='"$file"'), "text"),
+        *_folders_named(OutputFile.objects.all(), "storage_name"),
+    }
+    for top in (files.DATABASE_FOLDER, files.STORAGE_FOLDER):
+        with suppress(FileNotFoundError, NotImplementedError):
+            storage = files.storage_for(top)
+            for folder in set(filter(FOLDER_NAME.fullmatch, storage.listdir(top)[0])) - in_use:
+                for name in storage.listdir(f"{top}/{folder}")[1]:
+                    yield files.StoredFile(f"{top}/{folder}/{name}")
+
+
+def _folders_named(rows: QuerySet[Any], column: str) -> Iterator[str]:
+    texts, last = rows.order_by("id").values_list("id", column), 0
+    while page := list(texts.filter(id__gt=last)[:BATCH_SIZE]):
+        last = page[-1][0]
+        for _, text in page:
+            yield from FOLDER_NAME.findall(text)
