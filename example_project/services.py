@@ -35,6 +35,10 @@ class Service:
                 stderr=log,
             )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def terminate(self) -> None:
         self._process.terminate()
 
@@ -45,6 +49,17 @@ class Service:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+
+    def keep_running(self) -> bool:
+        """Start it again if a signal has ended it, as a platform does, and tell whether so."""
+        status = self._process.poll()
+        if status is None:
+            return False
+        if status > 0:
+            # An error of its own would only come again.
+            self.check()
+        self.start()
+        return True
 
     def check(self) -> None:
         """End the demo if the process has ended."""

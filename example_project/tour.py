@@ -33,7 +33,7 @@ def run(*, site: str, manage: str, workers: list[Service], servers: list[Service
     address = site + reverse("admin:django_continuations_batchjob_changelist")
     say(WELCOME.format(address=address, password=password, manage=manage))
 
-    narrator = Narrator(site, [*servers, *workers])
+    narrator = Narrator(site, servers, workers)
     # Long enough to log in and watch, unless the job would be over by then.
     while backfill.progress.seconds < 20 and (backfill.progress.fraction or 0) < 1 / 3:
         narrator.catch_up()
@@ -43,6 +43,8 @@ def run(*, site: str, manage: str, workers: list[Service], servers: list[Service
     stop(workers)
     for worker in workers:
         worker.start()
+    pids = " ".join(str(worker.pid) for worker in workers)
+    say(f"The workers are processes {pids}. Try kill -9 on one: it starts again.")
 
     while True:
         narrator.catch_up()
@@ -64,17 +66,21 @@ def enqueue_jobs() -> BackfillOrderTotals:
 
 
 class Narrator:
-    """Prints the jobs' events as they are recorded."""
+    """Prints the jobs' events as they are recorded, and keeps the workers running."""
 
-    def __init__(self, site: str, services: list[Service]) -> None:
+    def __init__(self, site: str, servers: list[Service], workers: list[Service]) -> None:
         self._site = site
-        self._services = services
+        self._servers = servers
+        self._workers = workers
         self._last_told = 0
 
     def catch_up(self) -> None:
         time.sleep(POLL_SECONDS)
-        for service in self._services:
-            service.check()
+        for server in self._servers:
+            server.check()
+        for worker in self._workers:
+            if worker.keep_running():
+                say(f"{worker.name} was stopped, and starts again as process {worker.pid}.")
         events = BatchJobEvent.objects.filter(pk__gt=self._last_told, job__parent_job=None)
         for event in events.exclude(kind=EventKind.STEP_COMPLETED).select_related("job"):
             self._last_told = event.pk

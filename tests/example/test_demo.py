@@ -71,6 +71,12 @@ def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_dem
     assert demo.query("SELECT sum(units_sold) FROM shop_product") == units
 
     demo.wait_for(r"ImportPrices #\d+ +Succeeded")
+    for pid in demo.wait_for(r"The workers are processes ([\d ]+)").split():
+        os.kill(int(pid), signal.SIGKILL)
+    for number in (1, 2, 3):
+        demo.wait_for(f"worker-{number} was stopped, and starts again")
+    later = json.loads(demo.manage("continuations", "enqueue", "shop.ShipOrders", "--json"))
+    demo.wait_for(rf"ShipOrders #{later['id']} +Succeeded")
     demo.press_ctrl_c()
     demo.assert_ends_cleanly()
 
