@@ -23,6 +23,9 @@ DEFAULTS: dict[str, Any] = {
     "concurrency": None,
     # No class option: a job's files must be found even when its class is gone.
     "storage": None,
+    # No class options either: every process of the fleet must agree on them.
+    "lease": timedelta(seconds=30),
+    "sweep_interval": timedelta(milliseconds=250),
 }
 
 
@@ -37,6 +40,15 @@ def of(job: object, name: str) -> Any:
 
 def seconds(duration: Duration) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
+
+
+def lease() -> float:
+    """Return how many seconds an execution may go unheard before it loses its job."""
+    return seconds(default("lease"))
+
+
+def sweep_interval() -> float:
+    return seconds(default("sweep_interval"))
 
 
 class _Option:

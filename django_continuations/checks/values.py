@@ -62,6 +62,14 @@ RULES: dict[str, Rule] = {
         lambda value: value is None or (_is_count(value) and value > 0),
         "a whole number from 1 up, or None",
     ),
+    "lease": (
+        lambda value: _is_duration(value) and conf.seconds(value) >= 2,
+        "a timedelta or seconds, from 2 s up",
+    ),
+    "sweep_interval": (
+        lambda value: _is_duration(value) and 0 < conf.seconds(value) <= 10,
+        "a timedelta or seconds above zero, up to 10 s",
+    ),
     "storage": (
         lambda value: value is None or (isinstance(value, str) and value in settings.STORAGES),
         "a name in STORAGES, or None for the database",

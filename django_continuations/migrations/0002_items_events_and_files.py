@@ -53,6 +53,28 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Heartbeat",
+            fields=[
+                (
+                    "job",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="continuation_heartbeat",
+                        serialize=False,
+                        to="django_continuations.batchjob",
+                    ),
+                ),
+                ("sent_at", models.FloatField()),
+                ("presence_run", models.CharField(blank=True, max_length=40)),
+            ],
+            options={
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="OutputFile",
             fields=[
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),

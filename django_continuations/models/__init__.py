@@ -2,6 +2,7 @@
 
 from django_continuations.models.choices import EventKind, Outcome, Status, WaitingFor
 from django_continuations.models.files import FileChunk, OutputFile, OutputPart
+from django_continuations.models.heartbeat import Heartbeat
 from django_continuations.models.history import BatchJobError, BatchJobEvent, BatchJobExecution
 from django_continuations.models.inbox import EventDeadline, SentEvent
 from django_continuations.models.job import BatchJob
@@ -16,6 +17,7 @@ __all__ = [
     "EventKind",
     "FileChunk",
     "FormSubmission",
+    "Heartbeat",
     "Outcome",
     "OutputFile",
     "OutputPart",
