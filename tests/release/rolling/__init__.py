@@ -1,0 +1,1 @@
+"""Job types that both releases run side by side in test_rolling_upgrade.py."""
