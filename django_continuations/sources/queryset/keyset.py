@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Field, Func, Lookup, OrderBy
-from django.db.models.sql.compiler import SQLCompiler
-from django.db.models.sql.where import AND, OR, WhereNode
+
+from django_continuations.sources.queryset.internals import all_of, any_of
 
 # One value for each term of an ordering.
 Values = tuple[Any, ...]
-Condition: TypeAlias = "Comparison | Stored | WhereNode"
+# A resolved part of a WHERE clause.
+Condition = Any
 
 
 class Stored(Func):
@@ -23,7 +24,7 @@ class Stored(Func):
     template = "(%(expressions)s)"
     output_field: "Field[Any, Any]" = Field()
 
-    def as_sqlite(self, compiler: SQLCompiler, connection: Any, **context: Any) -> Any:
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
         # The plus hides the column's declared type, by which the driver would parse the value.
         return self.as_sql(compiler, connection, template="+(%(expressions)s)")
 
@@ -36,7 +37,7 @@ class Comparison(Lookup):
 
     prepare_rhs = False
 
-    def as_sql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> Any:
+    def as_sql(self, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
         sql, params = compiler.compile(self.lhs)
         test, *values = self.rhs
         if connection.vendor == "postgresql":
@@ -80,6 +81,12 @@ class Term:
         return Comparison(self.expression, (f"{operator} %s", self._parameter(value)))
 
     def among(self, values: Collection[Any]) -> Condition:
+        if set(map(type, values)) == {int}:
+            # Whole numbers are safe as text, and the driver takes far longer over parameters.
+            listed = ",".join(map(str, values))
+            if self.connection.vendor == "postgresql" and len(values) > 1:
+                return Comparison(self.expression, (f"= ANY('{{{listed}}}')",))
+            return Comparison(self.expression, (f"IN ({listed})",))
         marks = ", ".join(["%s"] * len(values))
         return Comparison(self.expression, (f"IN ({marks})", *map(self._parameter, values)))
 
@@ -154,12 +161,12 @@ class Keyset:
         return conditions
 
     def _any(self, runs: Iterator[list[Any]], key: Values) -> Condition:
-        branches = [WhereNode(run, AND) for run in runs]
+        branches = [all_of(run) for run in runs]
         if self._prefers_or and key[0] is None:
             # A branch that matches nothing stops IS NULL from being taken for an equal prefix.
             never: list[Any] = [self._terms[-1].compare(sign, key[-1]) for sign in "<>"]
-            branches.append(WhereNode(never, AND))
-        return WhereNode(list(branches), OR)
+            branches.append(all_of(never))
+        return any_of(branches)
 
     def _shared(self, low: Values | None, high: Values) -> int:
         """Count the leading terms, short of the last, that keep one value through a stretch."""

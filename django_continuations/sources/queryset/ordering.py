@@ -1,23 +1,25 @@
 """The total order that a QuerySet is walked in, and the description that recognises it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
 from django.db import connections
 from django.db.models import OrderBy, QuerySet
-from django.db.models.expressions import Col
 from django.db.models.functions import Left
 from django.db.models.lookups import Exact
-from django.db.models.sql.constants import LOUTER
-from django.db.models.sql.where import AND, WhereNode
 
-from django_continuations.sources.queryset import joins, refusals
-from django_continuations.sources.queryset.keyset import Term
+from django_continuations.sources.base import Key
+from django_continuations.sources.queryset import internals, validation
+from django_continuations.sources.queryset.internals import Col
+from django_continuations.sources.queryset.keyset import Condition, Term, Values
 
 # MariaDB and MySQL sort long values by their start alone (max_sort_length), yet compare them whole.
 _SORTED_CHARACTERS = 255
+# From 1,000, MariaDB turns a list into a join, and SQLite may refuse it.
+_LISTED_VALUES = 900
 # Values whose text is the same in every process.
 _NAMEABLE = (int, str, UUID, date)
 
@@ -31,7 +33,7 @@ class Ordering:
     def __init__(self, queryset: QuerySet[Any, Any]) -> None:
         self._query = query = queryset.query
         self._connection = connections[queryset.db]
-        self._compiler = query.get_compiler(connection=self._connection)
+        self._compiler = internals.compiler_for(queryset)
         alias = query.get_initial_alias()
         self._primary = [field.get_col(alias) for field in queryset.model._meta.pk_fields]
 
@@ -50,12 +52,31 @@ class Ordering:
         self.primary = [places[column] for column in self._primary]
         """Where the columns of the primary key are among the terms."""
 
-        read = [column for term in self.terms for column in joins.columns(term.expression)]
-        own = [column for column in read if not joins.relations(query, column.alias)]
+        read = [column for term in self.terms for column in internals.columns(term.expression)]
+        own = [column for column in read if not internals.relations(query, column.alias)]
         self.attributes = [column.target.attname for column in own if column not in self._primary]
         """The attributes of an instance that, if changed, move it."""
         self.is_joined = len(own) < len(read)
         self.is_mutable = len(self.terms) > len(self.primary)
+        self.primary_key: Callable[[Key], Any] = (
+            itemgetter(*self.primary) if len(self.terms) > 1 else lambda key: key
+        )
+        """Picks the primary key out of a key."""
+
+    def values(self, key: Key) -> Values:
+        return (key,) if len(self.terms) == 1 else tuple(key)
+
+    def among(self, primary_keys: Sequence[Any]) -> Iterator[Condition]:
+        """Match the rows with these primary keys, as many at a time as one statement should."""
+        terms = [self.terms[index] for index in self.primary]
+        size = _LISTED_VALUES // len(terms)
+        for start in range(0, len(primary_keys), size):
+            keys = primary_keys[start : start + size]
+            if len(terms) == 1:
+                yield terms[0].among(keys)
+            else:
+                rows = (internals.all_of(map(Term.equal, terms, key)) for key in keys)
+                yield internals.any_of(rows)
 
     def describe(self) -> str:
         """Name the model and the order."""
@@ -68,7 +89,7 @@ class Ordering:
 
     def identity(self) -> tuple[str, ...]:
         """Return the description, then the filter's equalities. Other parts may hold ``now()``."""
-        return self.describe(), *sorted(set(self._equalities(self._query.where)))
+        return self.describe(), *sorted(set(self._equalities()))
 
     def _explicit(self) -> Iterator[OrderBy]:
         if not self._query.order_by:
@@ -77,7 +98,7 @@ class Ordering:
             if hasattr(order.expression, "get_cols"):
                 yield from (OrderBy(col, order.descending) for col in order.expression.get_cols())
             else:
-                refusals.check_term(self._query, order.expression)
+                validation.check_term(self._query, order.expression)
                 yield order
 
     def _own(self, expression: Any) -> Any:
@@ -103,34 +124,31 @@ class Ordering:
 
     def _name(self, expression: Any) -> str:
         if isinstance(expression, Col):
-            return joins.path(self._query, expression)
+            return internals.path(self._query, expression)
         sql, params = self._compiler.compile(expression)
         return str(sql % tuple(map(str, params)))
 
     def _is_nullable(self, expression: Any) -> bool:
         if not isinstance(expression, Col):
             return True
-        outer = self._query.alias_map[expression.alias].join_type == LOUTER
+        outer = internals.is_outer_joined(self._query, expression)
         return outer or expression.target.null or expression.target.generated
 
     def _sortable(self, expression: Any) -> Any:
-        text = refusals.internal_type(expression) in ("CharField", "TextField", "BinaryField")
+        text = validation.internal_type(expression) in ("CharField", "TextField", "BinaryField")
         if text and self._connection.vendor == "mysql":
             length = expression.output_field.max_length
             if not length or length > _SORTED_CHARACTERS:
                 return Left(expression, _SORTED_CHARACTERS)
         return expression
 
-    def _equalities(self, node: Any) -> Iterator[str]:
-        if isinstance(node, WhereNode):
-            if not node.negated and (node.connector == AND or len(node.children) == 1):
-                for child in node.children:
-                    yield from self._equalities(child)
-        elif isinstance(node, Exact) and node.rhs_is_direct_value():
-            columns = joins.columns(node.lhs)
-            # A datetime's text depends on its time zone.
-            if columns and isinstance(node.rhs, _NAMEABLE) and not isinstance(node.rhs, datetime):
-                yield f"{', '.join(map(self._name, columns))}={node.rhs}"
+    def _equalities(self) -> Iterator[str]:
+        for node in internals.required_conditions(self._query.where):
+            if isinstance(node, Exact) and node.rhs_is_direct_value():
+                columns, value = internals.columns(node.lhs), node.rhs
+                # A datetime's text depends on its time zone.
+                if columns and isinstance(value, _NAMEABLE) and not isinstance(value, datetime):
+                    yield f"{', '.join(map(self._name, columns))}={value}"
 
 
 def _plain_field(field: Any) -> Any:

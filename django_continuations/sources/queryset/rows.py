@@ -1,60 +1,83 @@
 """Reading a QuerySet's rows together with their keys, and leaving no trace of the keys in them."""
 
 from collections.abc import Sequence
-from operator import attrgetter, itemgetter
+from copy import deepcopy
+from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
-from django.db.models import QuerySet
-from django.db.models.query import (
-    FlatValuesListIterable,
-    NamedValuesListIterable,
-    ValuesIterable,
-    ValuesListIterable,
-)
-from django.db.models.utils import create_namedtuple_class
-
+from django_continuations.exceptions import InvalidSourceError
 from django_continuations.sources.base import Key
+from django_continuations.sources.queryset import internals, snapshots, validation
+from django_continuations.sources.queryset.internals import Raw, Rows
 from django_continuations.sources.queryset.keyset import Term
 
 
 class Reader:
-    """Holds a QuerySet that selects keys and rows, and one that selects keys alone."""
+    """Holds a QuerySet that selects rows with their keys, and one that selects keys alone."""
 
-    def __init__(self, queryset: QuerySet[Any, Any], terms: Sequence[Term]) -> None:
-        self._shape = queryset._iterable_class
-        self.names = [f"continuations_key_{index}" for index in range(len(terms))]
-        self.rows = queryset.all()
-        self.rows.query.standard_ordering = True
-        keyed = self.rows.all()
-        for name, term in zip(self.names, terms, strict=True):
-            keyed.query.add_annotation(term.selected(), name)
-        self.keys = keyed.prefetch_related(None).values_list(*self.names, flat=len(terms) == 1)
+    def __init__(self, queryset: Rows, terms: Sequence[Term]) -> None:
+        self._queryset = queryset
+        selected = {f"continuations_key_{n}": term.selected() for n, term in enumerate(terms)}
+        self.names = list(selected)
+        self.rows = internals.annotated(queryset, selected)
+        self.keys = self.rows.prefetch_related(None).values_list(*self.names)
+        self.has_instances = internals.has_instances(queryset)
+        self._convert = internals.converter(list(selected.values()), queryset.db)
 
-        self.has_instances = queryset._fields is None  # type: ignore[attr-defined]
-        self._primary_key = None
-        if self.has_instances and len(terms) == 1 and terms[0].field:
-            self._primary_key = attrgetter(queryset.model._meta.pk.attname)
+    @cached_property
+    def builder(self) -> internals.Builder:
+        return internals.Builder(self._queryset)
+
+    def to_keys(self, raws: list[Raw], start: int = 0) -> list[Key]:
+        """Return the keys that raw rows hold from the column ``start`` on."""
+        keys = self._convert(map(itemgetter(slice(start, start + len(self.names))), raws))
+        return list(map(itemgetter(0), keys) if len(self.names) == 1 else keys)
+
+    def separate(self, raws: list[Raw]) -> tuple[list[Key], list[Raw]]:
+        """Split what ``rows`` gave into keys, and raw rows of the user's QuerySet."""
+        start, skip = self.builder.end_of_annotations, len(self.names)
+        width = len(self.builder.columns)
+        if start == width:
+            rest = [raw[:start] for raw in raws]
         else:
-            self.rows = keyed
-        if self._shape is FlatValuesListIterable:
-            self.rows._iterable_class = ValuesListIterable
+            rest = [raw[:start] + raw[start + skip : width + skip] for raw in raws]
+        return self.to_keys(raws, start), rest
 
-    def separate(self, rows: list[Any]) -> tuple[list[Key], list[Any]]:
-        """Return the keys of fetched rows, and the rows as the user's QuerySet gives them."""
-        if self._primary_key:
-            return list(map(self._primary_key, rows)), rows
-        if self.has_instances or issubclass(self._shape, ValuesIterable):
-            mappings: list[Any] = list(map(vars, rows)) if self.has_instances else rows
-            keys = list(map(itemgetter(*self.names), mappings))
-            for name in self.names:
-                for mapping in mappings:
-                    del mapping[name]
-            return keys, rows
-        width = len(self.names)
-        keys = list(map(itemgetter(*range(-width, 0)), rows))
-        if self._shape is FlatValuesListIterable:
-            return keys, [row[0] for row in rows]
-        if self._shape is NamedValuesListIterable and rows:
-            named = create_namedtuple_class(*(n for n in rows[0]._fields if n not in self.names))
-            return keys, [tuple.__new__(named, row[:-width]) for row in rows]
-        return keys, [row[:-width] for row in rows]
+    def build(self, keys: list[Key], raws: list[Raw], *, prefetch: bool = True) -> list[Any]:
+        """Return the items that the user's QuerySet would. Instances get a snapshot."""
+        items = self.builder.build(raws)
+        if len(items) != len(raws):
+            raise InvalidSourceError(
+                f"{type(self._queryset).__name__} made {len(items)} items of {len(raws)} rows, so "
+                "they can't be matched with their keys. Walk the model's plain QuerySet."
+            )
+        if self.has_instances:
+            model, related = self._queryset.model, self.builder.related
+            snapshots.take(model, items, keys, self.versions(raws), related)
+        if prefetch:
+            self.builder.prefetch(items)
+        return items
+
+    def versions(self, raws: list[Raw]) -> list[Raw]:
+        """Return values that are equal for two reads of a row, unless it changed in between."""
+        volatile, mutable = self._odd_columns
+        if not volatile and not mutable:
+            return raws
+        versions = list(map(list, raws))
+        for version in versions:
+            for index in volatile:
+                version[index] = None
+            for index in mutable:
+                # An instance shares the driver's list or dict, and the job may change it in place.
+                if isinstance(version[index], list | dict):
+                    version[index] = deepcopy(version[index])
+        return list(map(tuple, versions))
+
+    @cached_property
+    def _odd_columns(self) -> tuple[list[int], list[int]]:
+        columns = list(enumerate(self.builder.columns))
+        return (
+            [n for n, column in columns if validation.is_volatile(column)],
+            [n for n, column in columns if not snapshots.is_plain(getattr(column, "target", None))],
+        )

@@ -1,22 +1,20 @@
 """A QuerySet, walked a page at a time by key: no OFFSET, and no cursor held open."""
 
-from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
 from django.db.models import Count, Max, Min, OrderBy, QuerySet
-from django.db.models.sql.where import AND, WhereNode
 
 from django_continuations.exceptions import SourceChangedError
 from django_continuations.serialization import SCALARS
 from django_continuations.sources.base import Item, Key, Plan, Source
-from django_continuations.sources.queryset import joins, refusals
+from django_continuations.sources.queryset import internals, validation
+from django_continuations.sources.queryset.internals import Rows, ordered, where
 from django_continuations.sources.queryset.keyset import Condition, Keyset, Values, unindexed
+from django_continuations.sources.queryset.locking import Locker
 from django_continuations.sources.queryset.ordering import Ordering
 from django_continuations.sources.queryset.rows import Reader
-
-Rows = QuerySet[Any, Any]
 
 FIRST_PAGE = 10
 LARGEST_PAGE = 1000
@@ -40,15 +38,18 @@ class QuerySetSource(Source[Item]):
     """Its keys are primary keys, or tuples of the ordering's values and the primary key's."""
 
     def __init__(self, queryset: QuerySet[Any, Item], *, page_size: int = LARGEST_PAGE) -> None:
-        refusals.check_rows(queryset)
-        self._queryset = queryset.all()
+        validation.check_rows(queryset)
+        # A replica may lag, and then rows would be missed.
+        self.alias = internals.write_alias(queryset)
+        self._queryset = queryset.using(self.alias)
         self._ordering = Ordering(self._queryset)
         self._terms = self._ordering.terms
         self._keyset = Keyset(self._terms)
         self._reader = Reader(self._queryset, self._terms)
-        self._repeats = joins.repeats_rows(self._queryset.query)
+        self._repeats = internals.repeats_rows(self._queryset.query)
         keys = self._reader.keys.order_by()
         self._keys = keys.distinct() if self._repeats else keys
+        self._locker = Locker(self._reader, self._ordering)
         self._page_size = page_size
         # The keys of the rows last handed out, until the loop is through with them.
         self._unchecked: list[Key] = []
@@ -94,7 +95,7 @@ class QuerySetSource(Source[Item]):
             )
 
     def label(self, key: Key) -> Any:
-        values = self._values(key)
+        values = self._ordering.values(key)
         parts = [self._primary_value(index, values[index]) for index in self._ordering.primary]
         return parts[0] if len(parts) == 1 else tuple(parts)
 
@@ -134,12 +135,12 @@ class QuerySetSource(Source[Item]):
         rest = self._resume(plan, after)
         if rest and first_end is not None:
             first = rest._replace(last=first_end)
-            keys = self._unchecked = self._fetch(self._keys, first, ANY_SIZE)
+            keys = self._unchecked = self._fetch_keys(first, ANY_SIZE)
             yield first_end, len(keys), self._within(rows, first)
             rest = self._advance(rest, [*keys, first_end])
         while rest:
             if self._ordering.is_mutable:
-                keys = self._unchecked = self._fetch(self._keys, rest, size)
+                keys = self._unchecked = self._fetch_keys(rest, size)
                 found = len(keys)
             else:
                 last, found = self._stride(rest, size)
@@ -151,6 +152,14 @@ class QuerySetSource(Source[Item]):
     def check_finished(self, after: Key | None) -> None:
         if after in self._unchecked:
             self._check_unmoved(self._unchecked[: self._unchecked.index(after) + 1])
+
+    def refresh(self, items: Sequence[Item]) -> list[Item]:
+        return self._locker.refresh(items)
+
+    def reread(
+        self, entries: Sequence[tuple[Key, Item]], *, always: bool = False
+    ) -> dict[Key, Item | None]:
+        return self._locker.reread(entries, always=always)
 
     # Moving along
 
@@ -169,20 +178,23 @@ class QuerySetSource(Source[Item]):
         return stretch._replace(after=done[-1])
 
     def _page(self, stretch: Stretch, size: int) -> tuple[list[Key], list[Item]]:
-        keys, rows = self._reader.separate(self._fetch(self._reader.rows, stretch, size))
+        keys, raws = self._reader.separate(self._fetch(self._reader.rows, stretch, size))
         if self._repeats:
-            unique = dict(zip(keys, rows, strict=True))
-            keys, rows = list(unique), list(unique.values())
+            unique = dict(zip(keys, raws, strict=True))
+            keys, raws = list(unique), list(unique.values())
         self._unchecked = keys
-        return keys, rows
+        return keys, self._reader.build(keys, raws)
+
+    def _fetch_keys(self, stretch: Stretch, size: int) -> list[Key]:
+        return self._reader.to_keys(self._fetch(self._keys, stretch, size))
 
     def _stride(self, stretch: Stretch, size: int) -> tuple[Key | None, int]:
         """Find the last key of a stretch's first ``size`` rows, and how many there are."""
         if type(stretch.last) is not int:
-            keys = self._fetch(self._keys, stretch, size)
+            keys = self._fetch_keys(stretch, size)
             return keys[-1] if keys else None, len(keys)
         # The database can sum up integers itself, which saves fetching them.
-        page = _ordered(self._within(self._keys, stretch), self._keyset.order_by())[:size]
+        page = ordered(self._within(self._keys, stretch), self._keyset.order_by())[:size]
         end = Min if self._terms[0].descending else Max
         found = page.aggregate(last=end(self._reader.names[0]), count=Count("*"))
         return found["last"], found["count"]
@@ -190,19 +202,17 @@ class QuerySetSource(Source[Item]):
     # Queries
 
     def _fetch(self, queryset: Rows, stretch: Stretch, size: int) -> list[Any]:
-        ordered = _ordered(queryset, self._keyset.order_by())
+        in_order = ordered(queryset, self._keyset.order_by())
         found: list[Any] = []
         for conditions in self._keyset.seeks(*self._ends(stretch)):
-            run = _where(ordered, [*conditions, *self._under(stretch)])
-            found += run[: size - len(found)]
+            run = where(in_order, [*conditions, *self._under(stretch)])
+            found += internals.fetch(run[: size - len(found)])
             if len(found) == size:
                 break
         return found
 
     def _within(self, queryset: Rows, stretch: Stretch) -> Rows:
-        return _where(
-            queryset, [*self._keyset.between(*self._ends(stretch)), *self._under(stretch)]
-        )
+        return where(queryset, [*self._keyset.between(*self._ends(stretch)), *self._under(stretch)])
 
     def _under(self, stretch: Stretch) -> list[Condition]:
         return [
@@ -214,10 +224,11 @@ class QuerySetSource(Source[Item]):
             term = self._terms[index]
             if index or term.descending:
                 highest = self._first_key([term.expression.desc()])
-                yield index, self._values(last if highest is None else highest)[index]
+                yield index, self._ordering.values(last if highest is None else highest)[index]
 
     def _first_key(self, order: list[OrderBy]) -> Key | None:
-        return _ordered(self._reader.keys, order).first()
+        first = internals.fetch(ordered(self._reader.keys, order)[:1])
+        return next(iter(self._reader.to_keys(first)), None)
 
     # Rows that move
 
@@ -236,26 +247,26 @@ class QuerySetSource(Source[Item]):
         if not self._ordering.is_mutable:
             return
         # Without its filters, the query is sure to go by the primary key's index.
-        unfiltered = self._keys.all()
-        unfiltered.query.where = WhereNode()
-        for start in range(0, len(keys), LARGEST_PAGE):
-            moved = self._moved(unfiltered, keys[start : start + LARGEST_PAGE])
-            # A row that has left the QuerySet does no harm, unless it took others with it.
-            if moved and (not self._ordering.is_joined or self._keys.query.group_by):
-                moved = self._moved(self._keys, moved)
-            if moved:
-                raise SourceChangedError(
-                    f"Row {self.label(moved[0])!r} changed its place while a loop walked "
-                    f"{self._ordering.describe()}, so rows could be repeated or missed. Order by "
-                    "columns that don't change, or drop order_by() to walk by primary key."
-                )
+        unfiltered = internals.unfiltered(self._keys)
+        moved = self._moved(unfiltered, keys)
+        # A row that has left the QuerySet does no harm, unless it took others with it.
+        if moved and (not self._ordering.is_joined or self._keys.query.group_by):
+            moved = self._moved(self._keys, moved)
+        if moved:
+            raise SourceChangedError(
+                f"Row {self.label(moved[0])!r} changed its place while a loop walked "
+                f"{self._ordering.describe()}, so rows could be repeated or missed. Order by "
+                "columns that don't change, or drop order_by() to walk by primary key."
+            )
 
     def _moved(self, queryset: Rows, keys: list[Key]) -> list[Key]:
         """Return those of ``keys`` whose rows now have another key."""
-        places = self._ordering.primary
-        primary = itemgetter(*places)
-        among = [self._terms[index].among({key[index] for key in keys}) for index in places]
-        now = {primary(key): key for key in _where(queryset, among)}
+        primary = self._ordering.primary_key
+        now = {
+            primary(key): key
+            for among in self._ordering.among(list(map(primary, keys)))
+            for key in self._reader.to_keys(internals.fetch(where(queryset, [among])))
+        }
         # As text, NaN equals itself.
         return [
             key
@@ -265,12 +276,9 @@ class QuerySetSource(Source[Item]):
 
     # Keys
 
-    def _values(self, key: Key) -> Values:
-        return (key,) if len(self._terms) == 1 else tuple(key)
-
     def _ends(self, stretch: Stretch) -> tuple[Values | None, Values]:
-        low = None if stretch.after is None else self._values(stretch.after)
-        return low, self._values(stretch.last)
+        low = None if stretch.after is None else self._ordering.values(stretch.after)
+        return low, self._ordering.values(stretch.last)
 
     def _primary_value(self, index: int, stored: Any) -> Any:
         """Turn a stored value into the field's own, unless that could not be stored."""
@@ -290,21 +298,6 @@ def _spelled(identity: tuple[Any, ...]) -> str:
     if " ordered by " not in str(description):
         return "another kind of source"
     return f"{description}{' where ' * bool(equalities)}{' and '.join(equalities)}"
-
-
-def _where(queryset: Rows, conditions: list[Condition]) -> Rows:
-    # filter() would resolve the conditions a second time, and could turn an outer join inner.
-    narrowed = queryset.all()
-    for condition in conditions:
-        narrowed.query.where.add(condition, AND)
-    return narrowed
-
-
-def _ordered(queryset: Rows, order: list[OrderBy]) -> Rows:
-    # order_by() takes an aggregate only by its name.
-    ordered = queryset.all()
-    ordered.query.order_by = tuple(order)
-    return ordered
 
 
 def _next_size(size: int, fetching: float, working: float) -> int:

@@ -127,3 +127,12 @@ class PairKeyed(Ranked):
     pk = models.CompositePrimaryKey("shelf", "slot")
     shelf = models.ForeignKey(Shelf, models.CASCADE)
     slot = models.IntegerField()
+
+
+class RankTotal(Named):
+    """A view, which its test creates."""
+
+    books = models.IntegerField()
+
+    class Meta:
+        managed = False

@@ -4,12 +4,12 @@ from typing import Any, NoReturn
 
 from django.core.exceptions import FieldError
 from django.db.models import QuerySet
-from django.db.models.expressions import Col, Ref
+from django.db.models.expressions import Ref
 from django.db.models.functions import Now, Random
-from django.db.models.sql import Query
 
 from django_continuations.exceptions import InvalidSourceError
-from django_continuations.sources.queryset import joins
+from django_continuations.sources.queryset import internals
+from django_continuations.sources.queryset.internals import Col, Query
 
 _VOLATILE = ("RandomUUID", "TransactionNow", "UUID4", "UUID7")
 _COMPOUND = ("JSONField", "ArrayField", "HStoreField", "RangeField")
@@ -50,17 +50,25 @@ def check_term(query: Query, expression: Any) -> None:
     instead = "Order by columns that don't change, or drop order_by() to walk by primary key."
     if expression.contains_over_clause:
         _refuse(query, "is ordered by a window function", instead)
-    for part in joins.parts(expression):
-        if isinstance(part, Random | Now) or type(part).__name__ in _VOLATILE:
-            _refuse(query, "is ordered at random or by the clock", instead)
+    if is_volatile(expression):
+        _refuse(query, "is ordered at random or by the clock", instead)
+    for part in internals.parts(expression):
         if isinstance(part, Ref):
             _refuse(query, "is ordered by extra()", "Use annotate() and order_by().")
         if isinstance(part, Col) and getattr(part.target, "auto_now", False):
-            name = joins.path(query, part)
+            name = internals.path(query, part)
             _refuse(query, f"is ordered by {name!r}, which auto_now changes on save", instead)
     _check_single(query, expression, "is ordered by")
     if (kind := internal_type(expression)).endswith(_COMPOUND):
         _refuse(query, f"is ordered by a {kind}", "Order by one value in it: Cast(KT(...), ...).")
+
+
+def is_volatile(expression: Any) -> bool:
+    """Whether an expression gives another value each time, though its row is unchanged."""
+    return any(
+        isinstance(part, Random | Now) or type(part).__name__ in _VOLATILE
+        for part in internals.parts(expression)
+    )
 
 
 def internal_type(expression: Any) -> str:
@@ -72,11 +80,11 @@ def internal_type(expression: Any) -> str:
 
 
 def _check_single(query: Query, expression: Any, verb: str) -> None:
-    for column in joins.columns(expression):
-        if joins.is_to_many(query, column.alias):
+    for column in internals.columns(expression):
+        if internals.is_to_many(query, column.alias):
             _refuse(
                 query,
-                f"{verb} {joins.path(query, column)!r}, of which a row may have many",
+                f"{verb} {internals.path(query, column)!r}, of which a row may have many",
                 f"Walk {column.target.model._meta.label} instead, or annotate() one value for "
                 "each row with Min(), Max() or a Subquery.",
             )
@@ -89,7 +97,7 @@ def _holds_key(query: Query, expressions: tuple[Any, ...]) -> bool:
             expression.get_source_expressions()[0] if isinstance(expression, Ref) else expression
         )
         for column in source.get_cols() if hasattr(source, "get_cols") else [source]:
-            if isinstance(column, Col) and not joins.relations(query, column.alias):
+            if isinstance(column, Col) and not internals.relations(query, column.alias):
                 held.add(column.target)
     meta: Any = query.get_meta()
     # Under multi-table inheritance, a parent's key serves as well.

@@ -1,0 +1,189 @@
+"""What an instance held when it was last read or saved, which tells what the job has set since."""
+
+import pickle
+from collections.abc import Iterable
+from functools import cache
+from types import NoneType
+from typing import Any
+
+from django.db.models import DEFERRED, Model
+from django.db.models.fields.files import FieldFile
+from django.db.models.signals import post_save
+
+from django_continuations.sources.base import Key
+from django_continuations.sources.queryset import internals
+from django_continuations.sources.queryset.internals import Raw, Related
+
+
+class Frozen:
+    """Equals what a value, such as JSON, was before any change in place."""
+
+    def __init__(self, value: Any) -> None:
+        self.pickled = pickle.dumps(value)
+
+    def __eq__(self, other: object) -> bool:
+        other = _freeze(other)
+        if isinstance(other, Frozen) and other.pickled == self.pickled:
+            return True
+        old, new = thaw(self), thaw(other)
+        # Python takes 1 for True, and JSON doesn't.
+        return repr(old) == repr(new) if isinstance(old, dict | list | int) else bool(old == new)
+
+
+class Snapshot:
+    """Kept in an instance's ``_state``. A copy of the instance has none."""
+
+    # Whether ``version`` stands for all of ``values``. A save or a later load ends that.
+    is_whole = True
+    # What the job had set before the latest refresh, and whether saving that was rolled back.
+    kept: dict[str, Any] = {}
+    saving: internals.CommitWatch | None = None
+
+    def __init__(self, instance: Model, key: Key, version: Raw | None) -> None:
+        self.owner, self.key, self.version = id(instance), key, version
+        self.values = values = vars(instance).copy()
+        del values["_state"]
+        self.fields, mutable = _watch(type(instance))
+        for name in mutable:
+            if name in values:
+                values[name] = _freeze(values[name])
+
+    def __reduce__(self) -> Any:
+        return NoneType, ()
+
+    def edits(self, instance: Model, names: Iterable[str] = ()) -> list[str]:
+        """List the attributes, by default of fields, that the job has given another value."""
+        before, now = self.values.get, vars(instance).get
+        return [
+            name
+            for name in names or self.fields
+            if (old := before(name, DEFERRED)) is not (new := now(name, old)) and old != new
+        ]
+
+    def is_detached(self, instance: Model) -> bool:
+        """Whether the job has deleted the instance, or made it another row's."""
+        return bool(self.edits(instance, [field.attname for field in instance._meta.pk_fields]))
+
+    def accept(self, instance: Model, names: Iterable[str] | None) -> None:
+        """Note that these fields, or all, have just been written or read."""
+        if self.is_detached(instance):
+            return
+        now, mutable = vars(instance), _watch(type(instance))[1]
+        for name, field_name in self.fields.items():
+            if name in now and (names is None or name in names or field_name in names):
+                self.values[name] = _freeze(now[name]) if name in mutable else now[name]
+        self.is_whole = False
+
+    def keep_edits(self, instance: Model) -> None:
+        """Note what the job has set. What it had set before a rolled-back save is set again."""
+        now = vars(instance)
+        kept = {name: _freeze(now[name]) for name in self.edits(instance)}
+        if self.saving and self.saving.is_rolled_back:
+            kept = self.kept | kept
+            now.update({name: thaw(kept[name]) for name in kept if kept[name] != now.get(name)})
+        self.kept, self.saving = kept, None
+
+
+def find(item: Any) -> Snapshot | None:
+    snapshot: Snapshot | None = getattr(getattr(item, "_state", None), "snapshot", None)
+    return snapshot if snapshot and snapshot.owner == id(item) else None
+
+
+def take(
+    model: type[Model], items: list[Any], keys: list[Key], versions: list[Raw], related: Related
+) -> None:
+    for item, key, version in zip(items, keys, versions, strict=True):
+        item._state.snapshot = snapshot = Snapshot(item, key, version)
+        # Some libraries yield a child model's instance, with fields from a query of their own.
+        if type(item) is not model:
+            snapshot.is_whole = False
+        if related:
+            for other in related_instances(item, related):
+                other._state.snapshot = Snapshot(other, None, None)
+
+
+def related_instances(instance: Model, related: Related) -> list[Any]:
+    cached, found = internals.cached_relations(instance), []
+    for name, beneath in related.items():
+        if other := cached.get(name):
+            found += [other, *related_instances(other, beneath)]
+    return found
+
+
+def merge(instance: Model, fresh: Model, related: Related) -> None:
+    """Give an instance the values of a new read of its row, apart from the edits that are kept."""
+    snapshot, latest = find(instance), find(fresh) or Snapshot(fresh, None, None)
+    assert snapshot is not None
+    now, new = vars(instance), vars(fresh)
+    annotations = snapshot.values.keys() & latest.values.keys() - snapshot.fields.keys()
+    edits = {*snapshot.kept, *snapshot.edits(instance, annotations)}
+    for name in {*snapshot.fields, *annotations} - edits:
+        if name not in new:
+            # It was deferred, and is loaded again if the job reads it.
+            now.pop(name, None)
+        elif name not in now or latest.values[name] != now[name]:
+            now[name] = new[name]
+    snapshot.values, snapshot.version = latest.values, latest.version
+    snapshot.is_whole = latest.is_whole
+
+    cached, loaded = internals.cached_relations(instance), internals.cached_relations(fresh)
+    repointed = set()
+    for field in instance._meta.concrete_fields:
+        if field.is_relation and field.attname in edits:
+            repointed.add(field.name)
+        elif field.is_relation and field.name in cached:
+            target: Any = field.target_field  # type: ignore[attr-defined]
+            if getattr(cached[field.name], target.attname, None) != now.get(field.attname):
+                del cached[field.name]
+    for name in related.keys() - repointed:
+        old, other = cached.get(name), loaded.get(name)
+        if old and old == other and find(old):
+            merge(old, other, related[name])
+        elif name in loaded:
+            cached[name] = other
+        else:
+            cached.pop(name, None)
+
+
+def is_plain(field: Any) -> bool:
+    """Whether a field is one of Django's own whose values can't be changed in place."""
+    while field is not None and field.is_relation:
+        field = field.target_field
+    return type(field).__module__ == "django.db.models.fields"
+
+
+def thaw(value: Any) -> Any:
+    return pickle.loads(value.pickled) if isinstance(value, Frozen) else value
+
+
+def _freeze(value: Any) -> Any:
+    if isinstance(value, FieldFile):
+        return value.name if value._committed else value  # type: ignore[attr-defined]
+    if value is None or isinstance(value, str | Frozen):
+        return value
+    try:
+        return Frozen(value)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return value
+
+
+@cache
+def _watch(model: type[Model]) -> tuple[dict[str, str], list[str]]:
+    """Follow a model's saves and loads. Return its fields' names by attribute, and the mutable."""
+    post_save.connect(_saved, model)
+    internals.after_reload(model, _reloaded)
+    fields = model._meta.concrete_fields
+    mutable = [field.attname for field in fields if not is_plain(field)]
+    return {field.attname: field.name for field in fields}, mutable
+
+
+def _saved(instance: Model, update_fields: Any, using: str, **kwargs: Any) -> None:
+    if snapshot := find(instance):
+        snapshot.accept(instance, update_fields)
+        if snapshot.kept and not snapshot.saving:
+            snapshot.saving = internals.CommitWatch(using)
+
+
+def _reloaded(instance: Model, fields: Any) -> None:
+    if snapshot := find(instance):
+        snapshot.accept(instance, fields)
