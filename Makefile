@@ -16,7 +16,7 @@ TEST_VENV = $(VENVS)/$(if $(filter mariadb,$(DATABASE)),test-mariadb,test)
 .PHONY: test lint demo bench faults
 
 test: $(TEST_VENV)/installed
-	$(<D)/bin/python -m pytest --database=$(DATABASE) $(ARGS)
+	$(<D)/bin/python -m pytest --database=$(DATABASE) --numprocesses=auto $(ARGS)
 
 lint: $(VENVS)/lint/installed
 	$(<D)/bin/ruff check

@@ -14,7 +14,11 @@ def database(alias):
         "PORT": os.environ["TEST_DATABASE_PORT"],
     }
     options = {
-        "sqlite": {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{DIRECTORY}/{alias}.sqlite3"},
+        "sqlite": {
+            "ENGINE": "django.db.backends.sqlite3",
+            "NAME": f"{DIRECTORY}/{alias}.sqlite3",
+            "OPTIONS": {"init_command": f"PRAGMA synchronous={os.environ['TEST_SQLITE_SYNC']}"},
+        },
         "postgresql": {"ENGINE": "django.db.backends.postgresql", "USER": "postgres", **server},
         "mariadb": {"ENGINE": "django.db.backends.mysql", "USER": "root", **server},
     }[os.environ["TEST_DATABASE"]]

@@ -1,6 +1,7 @@
 """What a benchmark runs in: a project with durable commits, its workers, and rounds."""
 
 import sqlite3
+import sys
 import time
 from collections import defaultdict
 
@@ -22,6 +23,10 @@ class Lab(Project):
             "DJANGO_SETTINGS_MODULE": "tests.benchmarks.settings",
             "BENCH_STACK": self.stack,
         }
+
+    def launch(self, args, *, python=None, **options):
+        # A new interpreter for each, so that its start and memory are those of a real worker.
+        return super().launch(args, python=python or sys.executable, **options)
 
     def describe(self):
         if not self.database_server:

@@ -21,15 +21,16 @@ def readme_commands():
     return [line.split() for line in re.findall(r"^\$ python manage\.py ([^#\n]+)", readme, re.M)]
 
 
-def environment():
-    """Leave out whatever would lead a program back to the checkout or to the tests' settings."""
+def environment(python=None):
+    """Leave out the tests' settings, and the checkout unless `python` is the tests' own."""
     leads = {"DJANGO_SETTINGS_MODULE", "PYTHONPATH"}
-    return {name: value for name, value in os.environ.items() if name not in leads}
+    variables = {name: value for name, value in os.environ.items() if name not in leads}
+    return variables | ({"PYTHONPATH": str(CHECKOUT)} if python == sys.executable else {})
 
 
 def run(*command, cwd):
     result = subprocess.run(
-        command, cwd=cwd, env=environment(), capture_output=True, text=True, timeout=500
+        command, cwd=cwd, env=environment(command[0]), capture_output=True, text=True, timeout=500
     )
     assert result.returncode == 0, f"{command} failed:\n{result.stdout}{result.stderr}"
     return result.stdout

@@ -8,6 +8,30 @@ from django.db import connections
 
 from tests.support.programs import find_program
 
+DISABLED_FEATURES = [
+    # Chromium draws its own toolbar as web pages, which costs more than a test's pages do.
+    "InitialWebUI",
+    "SpareRendererForSitePerProcess",
+    "WebUIOmniboxAimPopup",
+    "WebUIOmniboxPopup",
+    "WebUIReloadButton",
+    # This list replaces Playwright's. These keep the browser off the network,
+    "AimEnabled",
+    "HttpsFirstBalancedModeAutoEnable",
+    "HttpsUpgrades",
+    "LensOverlay",
+    "MediaRouter",
+    "NetworkTimeServiceQuerying",
+    "OptimizationHints",
+    "PreconnectToSearch",
+    # and these would get in Playwright's way.
+    "AvoidCorsURLLoaderRestartOnRedirect",
+    "AvoidUnnecessaryBeforeUnloadCheckSync",
+    "DestroyProfileOnBrowserClose",
+    "PaintHolding",
+]
+OPTIONS = ["--disable-gpu", f"--disable-features={','.join(DISABLED_FEATURES)}"]
+
 
 @contextmanager
 def open_page(base_url):
@@ -24,7 +48,7 @@ def open_page(base_url):
         # The loop is idle whenever the test's own code runs, so queries block nothing.
         mock.patch.dict(os.environ, DJANGO_ALLOW_ASYNC_UNSAFE="true"),
         sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=program)) as browser,
+        closing(playwright.chromium.launch(executable_path=program, args=OPTIONS)) as browser,
     ):
         errors = []
         page = browser.new_context(base_url=base_url).new_page()

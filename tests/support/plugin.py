@@ -9,6 +9,8 @@ import pytest
 from tests.support.programs import MissingProgram
 from tests.support.project import DATABASE_SERVERS, Project
 
+pytest_plugins = ["tests.support.scheduling"]
+
 PROJECT = pytest.StashKey[Project]()
 LEFT_OUT = "Left out: "
 

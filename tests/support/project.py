@@ -12,9 +12,10 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from tests.support.launcher import Launcher
 from tests.support.servers import MariaDB, PostgreSQL, Redis
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -32,18 +33,34 @@ APPS_WITH_TABLES = [
 ]
 
 
-class Project:
-    """Its servers start when asked to, and `close` removes everything."""
+@contextmanager
+def text_file(content=""):
+    with tempfile.TemporaryFile("w+") as file:
+        file.write(content)
+        file.seek(0)
+        yield file
 
-    def __init__(self, database="sqlite", **server_options):
+
+class Project:
+    """Its servers start when asked to, and `close` removes everything.
+
+    Commits wait for the disk only if it is `durable`.
+    """
+
+    def __init__(self, database="sqlite", *, durable=False):
         self._cleanup = ExitStack()
         keep = self._cleanup.enter_context
         server = DATABASE_SERVERS[database]
         self.directory = Path(keep(tempfile.TemporaryDirectory(prefix="continuations-")))
         self.database = database
-        self.database_server = keep(server(**server_options)) if server else None
+        self.durable = durable
+        self.database_server = keep(server(durable=durable)) if server else None
         self.database_port = self.database_server.port if server else ""
         self.redis = keep(Redis())
+        drivers = [server.driver] if server else []
+        self._launcher = keep(
+            closing(Launcher(cwd=CHECKOUT, env=self.environment(), libraries=drivers))
+        )
 
     def __enter__(self):
         return self
@@ -63,6 +80,7 @@ class Project:
             "TEST_DATABASE": self.database,
             "TEST_DATABASE_PORT": str(self.database_port),
             "TEST_REDIS_PORT": str(self.redis.port),
+            "TEST_SQLITE_SYNC": "FULL" if self.durable else "OFF",
         }
 
     def environment(self, env=None, settings=None):
@@ -75,17 +93,37 @@ class Project:
             **(env or {}),
         }
 
+    def launch(self, args, *, env=None, settings=None, python=None, **streams):
+        """Start a management command in a session of its own, and return its process.
+
+        `streams` are open files for `stdin`, `stdout` and `stderr`. The process is forked from the
+        launcher, unless `python` names an interpreter to start.
+        """
+        args, environment = [*map(str, args)], self.environment(env, settings)
+        # Variables such as PYTHONPATH count only when an interpreter starts.
+        if python or any(name.startswith("PYTHON") for name in env or {}):
+            command = [python or sys.executable, *MANAGE[1:], *args]
+            return subprocess.Popen(
+                command, cwd=CHECKOUT, env=environment, start_new_session=True, **streams
+            )
+        return self._launcher.launch(args, env=environment, **streams)
+
     def manage(self, *args, env=None, settings=None, input="", check=True, timeout=60):
         """Run a management command in a new process, and return the `CompletedProcess`."""
-        result = subprocess.run(
-            [*MANAGE, *map(str, args)],
-            cwd=CHECKOUT,
-            env=self.environment(env, settings),
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
+        with text_file(input) as stdin, text_file() as stdout, text_file() as stderr:
+            process = self.launch(
+                args, env=env, settings=settings, stdin=stdin, stdout=stdout, stderr=stderr
+            )
+            try:
+                process.wait(timeout)
+            finally:
+                process.kill()
+                process.wait()
+            stdout.seek(0)
+            stderr.seek(0)
+            result = subprocess.CompletedProcess(
+                args, process.returncode, stdout.read(), stderr.read()
+            )
         if check and result.returncode != 0:
             raise AssertionError(
                 f"{args[0]} exited with {result.returncode}:\n{result.stdout}{result.stderr}"

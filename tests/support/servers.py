@@ -162,6 +162,7 @@ class Redis(Server):
 class PostgreSQL(Server):
     """Trusts the user `postgres`. Commits wait for the disk only if it is `durable`."""
 
+    driver = "psycopg"
     # The fast shutdown, which doesn't wait for clients to leave.
     stop_signal = signal.SIGINT
 
@@ -208,6 +209,8 @@ class PostgreSQL(Server):
 
 class MariaDB(Server):
     """Lets in `root` with no password. Commits wait for the disk only if it is `durable`."""
+
+    driver = "MySQLdb"
 
     def __init__(self, *, durable=False):
         super().__init__()

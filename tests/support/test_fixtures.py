@@ -5,6 +5,8 @@ import signal
 import django_rq
 import psutil
 import pytest
+from django.contrib.auth.models import Permission
+from django.core.management import call_command
 from django.db import OperationalError, connection
 
 from tests.support.waiting import wait_until
@@ -97,6 +99,33 @@ def test_a_command_takes_replaced_settings(manage):
     assert "TIME_ZONE = 'Asia/Tokyo'" in (
         manage("diffsettings", settings={"TIME_ZONE": "Asia/Tokyo"}).stdout
     )
+
+
+def test_a_command_has_its_own_session_environment_streams_and_status(manage):
+    code = (
+        "import os, sys; print(os.getsid(0) == os.getpid(), os.getenv('WHO'), input());"
+        " print('Failed', file=sys.stderr); sys.exit(3)"
+    )
+
+    first, second = (
+        manage("shell", "-v0", "-c", code, env=env, input="yes", check=False)
+        for env in ({"WHO": "first"}, {})
+    )
+
+    assert (first.stdout, first.stderr, first.returncode) == ("True first yes\n", "Failed\n", 3)
+    assert second.stdout == "True None yes\n"
+
+
+def test_a_flush_empties_the_tables_and_restores_the_permissions(transactional_db):
+    permissions = set(Permission.objects.values_list("codename"))
+
+    for change in (Permission.objects.all().delete, lambda: leave_trace("ran")):
+        Row.objects.create(value=1)
+        change()
+        call_command("flush", interactive=False, reset_sequences=False)
+
+        assert (Row.objects.count(), Trace.objects.count()) == (0, 0)
+        assert set(Permission.objects.values_list("codename")) == permissions
 
 
 @pytest.mark.parametrize("fault", ["restart", "drop_connections"])

@@ -1,15 +1,12 @@
 """Real `rqworker` processes, and the ways a platform stops them. They work without pytest."""
 
 import os
-import subprocess
-import sys
 import uuid
 from contextlib import suppress
 from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM
 
 import psutil
 
-from tests.support.project import CHECKOUT, MANAGE
 from tests.support.waiting import wait_until
 
 # RQ reports these only once its signal handlers are in place.
@@ -32,23 +29,18 @@ def send(processes, signum):
 class Worker:
     """A management command that runs in a session of its own, with all that it forks."""
 
-    def __init__(self, project, args, *, env=None, settings=None, python=sys.executable):
+    def __init__(self, project, args, **options):
         self.args = [str(arg) for arg in args]
         self._redis = project.redis.client
-        self._token = uuid.uuid4().hex
-        self._log_path = project.directory / f"{self._token}.log"
-        with self._log_path.open("ab") as log:
-            self.process = subprocess.Popen(
-                [python, *MANAGE[1:], *self.args],
-                cwd=CHECKOUT,
-                env={**project.environment(env, settings), "TEST_WORKER": self._token},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        self._directory = project.directory
+        self._log_path = project.directory / f"{uuid.uuid4().hex}.log"
+        with open(os.devnull) as nothing, self._log_path.open("ab") as log:
+            self.process = project.launch(args, stdin=nothing, stdout=log, stderr=log, **options)
         self.pid = self.process.pid
-        self._parent = psutil.Process(self.pid)
+        self._parent = None
+        # A command that fails at once may be gone already.
+        with suppress(psutil.NoSuchProcess):
+            self._parent = psutil.Process(self.pid)
 
     def __str__(self):
         return f"{' '.join(self.args)} (pid {self.pid})"
@@ -64,13 +56,13 @@ class Worker:
 
     def processes(self):
         """Return its live processes, the parent first, with any horse that outlived the parent."""
-        found = [self._parent] if self.running else []
+        found = [self._parent] if self._parent and self.running else []
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
                 if pid != self.pid and os.getsid(pid) == self.pid:
                     process = psutil.Process(pid)
                     # Once the session is empty, a stranger may be given its id.
-                    if process.environ().get("TEST_WORKER") == self._token:
+                    if process.environ().get("TEST_DIRECTORY") == str(self._directory):
                         found.append(process)
         return found
 
@@ -196,6 +188,9 @@ class Workers:
         command = ["rqworker-pool", "--num-workers", pool] if pool else ["rqworker"]
         if worker_class:
             command += ["--worker-class", worker_class]
+        # They take a third of the start. On a server they stay, since they may connect to it.
+        if self.project.database == "sqlite":
+            command += ["--skip-checks"]
         worker = self.spawn(*command, *args, env=env, settings=settings)
         if wait:
             worker.wait_until_ready(pool or 1)

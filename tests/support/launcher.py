@@ -1,0 +1,149 @@
+"""Runs management commands by forking a process that has already imported the libraries.
+
+Importing Django and RQ is most of a worker's start. The launcher never reads the settings or
+imports this package, so each command does both itself. Like `python -m django`, a command is a
+real process with its own session, environment, signals and exit status.
+"""
+
+import gc
+import os
+import runpy
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection, Pipe
+
+LIBRARIES = [
+    "django.contrib.admin.apps",
+    "django.contrib.auth.apps",
+    "django.contrib.staticfiles.apps",
+    "django.core.management.commands.migrate",
+    "django.db.backends.sqlite3.base",
+    "django.db.models.sql.compiler",
+    "encodings.idna",
+    "rq.cron",
+    "rq.worker_pool",
+    "tqdm",
+]
+
+
+class Launcher:
+    """Starts on first use, and ends with `close` or with the process that started it."""
+
+    def __init__(self, *, cwd, env, libraries=()):
+        self._command = [sys.executable, "-m", __name__, *LIBRARIES, *libraries]
+        self._cwd = cwd
+        # Without settings, a library that reads them on import fails here instead of keeping them.
+        self._env = {**env, "DJANGO_SETTINGS_MODULE": ""}
+        self._process = None
+
+    def launch(self, args, *, env, stdin, stdout, stderr):
+        """Start `python -m django` with these arguments and open files, in a new session."""
+        if self._process is None:
+            self._start()
+        ours, theirs = Pipe()
+        with theirs:
+            files = [file.fileno() for file in (theirs, stdin, stdout, stderr)]
+            socket.send_fds(self._requests, [b"."], files)
+        return LaunchedProcess(ours, args, env)
+
+    def close(self):
+        if self._process:
+            self._requests.close()
+            self._process.kill()
+            self._process.wait()
+            self._process = None
+
+    def _start(self):
+        self._requests, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                self._command,
+                cwd=self._cwd,
+                env=self._env,
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+
+class LaunchedProcess:
+    """The part of `subprocess.Popen` that the tests use."""
+
+    def __init__(self, channel, args, env):
+        self.args = args
+        self.returncode = None
+        self._channel = channel
+        self.pid = channel.recv()
+        channel.send((args, env))
+
+    def poll(self):
+        with suppress(subprocess.TimeoutExpired):
+            return self.wait(timeout=0)
+
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            if not self._channel.poll(timeout):
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            with self._channel:
+                self.returncode = self._channel.recv()
+        return self.returncode
+
+    def send_signal(self, signum):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signum)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+def fork_for_each_request():
+    """Return a request's channel and standard streams, in a new process for each request."""
+    with socket.socket(fileno=os.dup(sys.stdin.fileno())) as requests:
+        while files := socket.recv_fds(requests, 1, 4)[1]:
+            if os.fork() == 0:
+                return Connection(files[0]), files[1:]
+            for file in files:
+                os.close(file)
+            with suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
+    sys.exit()
+
+
+def fork_and_report_exit(channel):
+    """Return in a new process. This one stays behind to tell the test how that one ended."""
+    if pid := os.fork():
+        _, status = os.waitpid(pid, 0)
+        with suppress(OSError):
+            channel.send(os.waitstatus_to_exitcode(status))
+        os._exit(0)
+
+
+def main():
+    for library in sys.argv[1:]:
+        import_module(library)
+    # Otherwise each command's garbage collector would visit, and so copy, the shared memory.
+    gc.freeze()
+
+    channel, streams = fork_for_each_request()
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    fork_and_report_exit(channel)
+
+    os.setsid()
+    with channel:
+        channel.send(os.getpid())
+        sys.argv[1:], env = channel.recv()
+    os.environ.clear()
+    os.environ.update(env)
+    runpy.run_module("django", run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    main()

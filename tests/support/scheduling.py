@@ -1,0 +1,35 @@
+"""The pytest plugin that decides how many tests run at once, and in which order."""
+
+import gc
+import os
+
+import pytest
+
+# A test of real processes spends about two thirds of its time waiting for them.
+PROCESSES_PER_CORE = 3
+MAX_PROCESSES = 12
+SLOW_FIXTURES = {"manage", "page", "workers"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_xdist_auto_num_workers():
+    return min(PROCESSES_PER_CORE * (os.cpu_count() or 1), MAX_PROCESSES)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    """Start with the slow tests, so that quick ones fill the time that those spend waiting."""
+    yield
+    if hasattr(config, "workerinput"):
+        items.sort(key=expected_length, reverse=True)
+
+
+def expected_length(item):
+    # A test that is known to be long has asked for more time.
+    marker = item.get_closest_marker("timeout")
+    return (marker.args[0] if marker else 0, not SLOW_FIXTURES.isdisjoint(item.fixturenames))
+
+
+def pytest_collection_finish():
+    # What exists now lives until the end, so the garbage collector need not keep visiting it.
+    gc.freeze()
