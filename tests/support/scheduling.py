@@ -26,8 +26,8 @@ def pytest_collection_modifyitems(config, items):
 
 def expected_length(item):
     # A test that is known to be long has asked for more time.
-    marker = item.get_closest_marker("timeout")
-    return (marker.args[0] if marker else 0, not SLOW_FIXTURES.isdisjoint(item.fixturenames))
+    is_long = item.get_closest_marker("timeout") is not None
+    return (is_long, not SLOW_FIXTURES.isdisjoint(item.fixturenames))
 
 
 def pytest_collection_finish():
