@@ -79,6 +79,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
                 ("name", models.CharField(max_length=255)),
+                ("name_digest", models.CharField(max_length=32)),
                 ("storage_name", models.TextField()),
                 ("first_step_index", models.IntegerField()),
                 ("last_step_index", models.IntegerField()),

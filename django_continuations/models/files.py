@@ -40,6 +40,7 @@ class OutputPart(FileRecord):
     """What some items in a row wrote to one output. It commits with their position."""
 
     job = models.ForeignKey("BatchJob", models.CASCADE, related_name="+")
+    # Empty for rejected rows, whose file is named when the parts are joined.
     name = models.CharField(max_length=255)
     # MariaDB would take "Résumé.csv" and "resume.csv" for the same name.
     name_digest = models.CharField(max_length=32)
@@ -61,6 +62,7 @@ class OutputFile(FileRecord):
 
     job = models.ForeignKey("BatchJob", models.CASCADE, related_name="+")
     name = models.CharField(max_length=255)
+    name_digest = models.CharField(max_length=32)
     storage_name = models.TextField()
     first_step_index = models.IntegerField()
     last_step_index = models.IntegerField()

@@ -1,5 +1,6 @@
 """Every kind of file is read, as often as asked, and left as it was found."""
 
+import gc
 import io
 import os
 import subprocess
@@ -104,6 +105,7 @@ def test_a_file_serves_many_loops_and_is_left_as_it_was(file):
     def state():
         return getattr(file, "closed", None), len(os.listdir("/dev/fd"))
 
+    gc.collect()  # Or an earlier test's file may close in the meantime.
     before = state()
     pairs = walk_with_stops(lambda: Csv(file), Csv(file).plan(count=True))
     assert [row for _, row in pairs] == walk(Csv(file)) == ROWS

@@ -21,3 +21,8 @@ def plain(cell: str) -> str:
     if cell.startswith(TYPED) or (cell.startswith("'") and _GUARDED.match(cell)):
         return cell[1:]
     return cell
+
+
+def trimmed(cell: str) -> str:
+    """Like ``plain``, less the spaces around it, those of no width included."""
+    return plain(cell).strip().strip("\u200b\ufeff").strip()

@@ -21,6 +21,9 @@ from django_continuations.sources.spreadsheet.content import (
 from django_continuations.sources.spreadsheet.layout import Column, Layout, find_layout, fold
 from django_continuations.sources.spreadsheet.records import Place, Records
 
+# Marks the messages that are written for whoever supplied the file.
+CANNOT_BE_READ = "can't be read:"
+
 Reader = Callable[[Place, list[str]], Item]
 
 
@@ -124,7 +127,7 @@ class RowFile(Source[Item]):
             try:
                 yield content, self._records(content)
             except (csv.Error, UnicodeError) as error:
-                raise InvalidSourceError(f"{content.name} can't be read: {error}") from None
+                raise InvalidSourceError(f"{content.name} {CANNOT_BE_READ} {error}") from None
 
     def _fingerprint(self, content: Content) -> str:
         # The walk opens the file anew, and hashes it only if it was touched since it was checked.

@@ -12,7 +12,7 @@ from django.core.exceptions import ValidationError
 from django.utils import formats
 
 from django_continuations.sources.base import NoItem
-from django_continuations.sources.spreadsheet.cells import TYPED, plain
+from django_continuations.sources.spreadsheet.cells import TYPED, plain, trimmed
 from django_continuations.sources.spreadsheet.layout import Column, fold
 from django_continuations.sources.spreadsheet.notation import DATES, NUMBERS, Notations, read_time
 
@@ -56,7 +56,7 @@ class RowForm:
     ) -> Callable[[list[str]], dict[str, Any] | NoItem]:
         """Return the function that gives a row's ``cleaned_data``, or the reasons to refuse it."""
         found = {name: index for name, index in positions.items() if name in self._fields}
-        titles = {name: plain(header[index]).strip() for name, index in found.items()}
+        titles = {name: trimmed(header[index]) for name, index in found.items()}
         readers = [
             (name, index, _reader(self._fields[name], notations.get(name)))
             for name, index in found.items()
@@ -115,19 +115,19 @@ def _reader(field: Any, notation: str | None) -> Callable[[str], Any]:
     if _is(field, *_DATES):
         return partial(_date, field, _states_notation(field), notation)
     if _is(field, forms.TimeField):
-        return lambda cell: read_time(plain(cell).strip()) or plain(cell)
+        return lambda cell: read_time(trimmed(cell)) or plain(cell)
     if _is(field, forms.BooleanField, forms.NullBooleanField):
         return _answer
     if _is(field, forms.ChoiceField):
         return partial(_choice, _spellings(field.choices))
     if getattr(field, "strip", True):
-        return lambda cell: plain(cell).strip()
+        return trimmed
     return plain
 
 
 def _value(cell: str, notations: Notations, notation: str | None) -> str | None:
     """Return a cell's value in Python's spelling, or None if it fits neither notation."""
-    text = plain(cell).strip()
+    text = trimmed(cell)
     first, second = notations.read(text)
     if first == second or cell.startswith(TYPED):
         return first
@@ -141,7 +141,7 @@ def _value(cell: str, notations: Notations, notation: str | None) -> str | None:
 def _number(notation: str | None, mark: str, places: int | None, cell: str) -> str:
     value = _value(cell, NUMBERS, notation)
     if value is None:
-        text = plain(cell).strip()
+        text = trimmed(cell)
         if mark != "." and any(map(str.isdigit, text)):
             raise ValidationError(forms.DecimalField.default_error_messages["invalid"])
         return text
@@ -152,7 +152,7 @@ def _number(notation: str | None, mark: str, places: int | None, cell: str) -> s
 
 
 def _date(field: forms.Field, has_formats: bool, notation: str | None, cell: str) -> Any:
-    text = plain(cell).strip()
+    text = trimmed(cell)
     if has_formats and not cell.startswith(TYPED):
         with suppress(ValidationError):
             return field.to_python(text)
@@ -166,7 +166,7 @@ def _date(field: forms.Field, has_formats: bool, notation: str | None, cell: str
 
 def _answer(cell: str) -> bool | None:
     # Django takes any other text for True.
-    word = plain(cell).strip()
+    word = trimmed(cell)
     if word and word.lower() not in _ANSWERS:
         raise ValidationError(f"Enter yes or no, not {word[:50]!r}.")
     return _ANSWERS.get(word.lower())
@@ -188,5 +188,5 @@ def _spellings(choices: Any) -> dict[str, str]:
 
 
 def _choice(spellings: dict[str, str], cell: str) -> str:
-    text = plain(cell).strip()
+    text = trimmed(cell)
     return spellings.get(text) or spellings.get(text.casefold(), text)

@@ -24,7 +24,11 @@ _AMOUNT = re.compile(
     rf"(?P<digits>[.,]?\d(?:[\d.,' ]{{0,80}}\d)?)(?P<exponent>[eE][-+]?\d{{1,3}})?"
     rf"(?P<last_sign>-)? ?{_CURRENCY}?(?(open)\))"
 )
-_LOOKALIKES = str.maketrans("\u2212\u2013\u2019\xa0\u202f\u2009", "--'   ")
+_LOOKALIKES = str.maketrans("\u2212\u2013\u2019\xa0\u202f\u2009", "--'   ") | {
+    # Full-width forms of ASCII.
+    code: code - 0xFEE0
+    for code in range(0xFF01, 0xFF5F)
+}
 
 _TIME = r"(\d\d?):(\d\d)(?::(\d\d)([.,]\d{1,9})?)? ?([AaPp][Mm])?"
 _MOMENT = re.compile(rf"(.{{6,40}}?)(?:(?:T|,? +){_TIME} ?(Z|UTC|[-+]\d\d:?\d\d)?)?")

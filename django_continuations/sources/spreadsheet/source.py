@@ -8,7 +8,7 @@ from typing import Any
 from django_continuations.exceptions import InvalidSourceError
 from django_continuations.sources.base import NoItem, RejectedRows
 from django_continuations.sources.spreadsheet import workbook
-from django_continuations.sources.spreadsheet.cells import TYPED, plain
+from django_continuations.sources.spreadsheet.cells import TYPED, trimmed
 from django_continuations.sources.spreadsheet.content import Content, PathOrFile
 from django_continuations.sources.spreadsheet.csv import Reader, RowFile
 from django_continuations.sources.spreadsheet.form import FormClass, RowForm
@@ -74,7 +74,7 @@ class Spreadsheet(RowFile[dict[str, Any]]):
         fingerprint = self._fingerprint(content)
         if self._copy is None or self._copy[0] != fingerprint:
             self._copy = fingerprint, workbook.Sheet(content, self.sheet)
-        return self._copy[1].reopened()
+        return workbook.SheetRecords(self._copy[1])
 
     def _layout(self, records: Records) -> Layout:
         return find_layout(records, self._wanted, "," if self._copy else self.delimiter)
@@ -116,7 +116,7 @@ class Spreadsheet(RowFile[dict[str, Any]]):
             sizes[len(fields)] += 1
             for index, column in evidence.values():
                 if not fields[index].startswith(TYPED):
-                    column.add(line, plain(fields[index]).strip())
+                    column.add(line, trimmed(fields[index]))
         stated = stated_notations(layout)
         notations = {name: each.decide(stated.get(name)) for name, (_, each) in evidence.items()}
         for name in notations:

@@ -12,12 +12,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
-from copy import copy as shallow_copy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
 from tempfile import TemporaryFile
-from typing import IO, Any, Self
+from typing import IO, Any
 
 from django.utils.duration import duration_string
 
@@ -44,32 +43,28 @@ _SHOW_BREAKS = str.maketrans("\x1d\x1e", "\r\n")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError, TypeError)
 
 
-class Sheet(Records):
-    """The records of a workbook's sheet. Their line numbers are its row numbers."""
-
-    # Keeps the copy open.
-    _original: "Sheet | None" = None
+class Sheet:
+    """A sheet's copy, which lasts as long as this object. Its lines are the sheet's rows."""
 
     def __init__(self, workbook: Content, sheet: str | int | None) -> None:
-        copy = TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, copy.close)
+        self.name = workbook.name
+        self.file = TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
         try:
-            # It warns of each feature that it would lose in a save.
+            # openpyxl warns of each feature that it would lose in a save.
             with warnings.catch_warnings(action="ignore", category=UserWarning):
-                self.title = _copy(workbook, sheet, copy)
+                self.title = _copy(workbook, sheet, self.file)
         except _DAMAGE as error:
             raise csv.Error(
                 f"it is a damaged workbook ({error!r:.200}). Open it and save it again."
             ) from None
-        self._copy = copy
-        super().__init__(Content(copy, workbook.name), "utf-8", "")
-        self.fingerprint = self.content.fingerprint()
+        self.fingerprint = Content(self.file, self.name).fingerprint()
 
-    def reopened(self) -> Self:
-        """Return a reader of the same copy with a position of its own."""
-        other = shallow_copy(self)
-        other.content, other._original = Content(self._copy, self.content.name), self
-        return other
+
+class SheetRecords(Records):
+    def __init__(self, sheet: Sheet) -> None:
+        self._sheet = sheet
+        super().__init__(Content(sheet.file, sheet.name), "utf-8", ".xlsx")
 
     def read(self, start: Place, delimiter: str, *, strict: bool = True) -> Iterator[Record]:
         for place, fields in super().read(start, delimiter, strict=strict):
