@@ -30,6 +30,8 @@ BENCHMARKS = {
     "waits": ("fleet:waits", {}),
     "overhead": ("costs:overhead", {}),
     "growth": ("costs:growth", {}),
+    "throttle": ("deploys:throttle", {}),
+    "upgrade": ("deploys:upgrade", {}),
     "admin": ("pages:admin", {"stack": "admin"}),
     "starting": ("pages:starting", {"stack": "admin"}),
 }
