@@ -3,6 +3,7 @@
 from django_continuations.exceptions import (
     CheckpointError,
     ContinuationError,
+    EventTimeoutError,
     Interrupt,
     InvalidSourceError,
     InvalidStepError,
@@ -24,6 +25,7 @@ __all__ = [
     "ContinuableJob",
     "ContinuationError",
     "Csv",
+    "EventTimeoutError",
     "Interrupt",
     "InvalidSourceError",
     "InvalidStepError",

@@ -7,9 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, Flag
 from functools import cache
+from hashlib import sha256
 from typing import Any
 
 from django.core.files.base import File
+from django.utils.encoding import force_bytes
 
 from django_continuations.exceptions import InvalidValueError
 from django_continuations.files import StoredFile
@@ -129,6 +131,25 @@ def keep(arguments: dict[str, Any]) -> dict[str, Any]:
         text = _keeping_codec.dumps(arguments, limited=False)
     kept: dict[str, Any] = codec.loads(text)
     return kept
+
+
+def comparable(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments in a form that is equal whenever they are: a file by its content."""
+    found: dict[str, Any] = codec.loads(_codec(_digest).dumps(arguments))
+    return found
+
+
+def _digest(file: "File[Any]") -> str:
+    digest, was_closed = sha256(), file.closed
+    if was_closed:
+        file.open("rb")
+    place = file.tell()
+    for chunk in file.chunks():
+        digest.update(force_bytes(chunk))
+    file.seek(place)
+    if was_closed:
+        file.close()
+    return digest.hexdigest()
 
 
 def close_files(arguments: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from django_continuations.execution import inline, runner
-from django_continuations.models import BatchJob, BatchJobExecution, Status
+from django_continuations.models import BatchJob, BatchJobExecution
 from django_continuations.recovery import liveness, takeover
 from django_continuations.serialization import storable
 from django_continuations.starter import Job, Starter
@@ -24,11 +24,8 @@ def resume_now(job: BatchJob, actor: str) -> BatchJobExecution:
 
 
 def resume(job: BatchJob, actor: str) -> None:
-    target = job.parent_job or job
-    was_dead = target.pk in takeover.recover_family(target)
-    # Recovery may have enqueued it already, which is all that was asked for.
-    if not (was_dead and BatchJob.objects.filter(pk=target.pk, status=Status.ENQUEUED).exists()):
-        inline.run_if_synchronous(actions.resume(target.pk, storable(actor)))
+    recovered = takeover.recover_family(job.parent_job or job)
+    inline.run_if_synchronous(actions.resume(job.pk, storable(actor), recovered))
     _refresh(job)
 
 
@@ -55,6 +52,18 @@ def restart(job: BatchJob, from_step: str | None, actor: str) -> None:
 
 def throttle(job: BatchJob, fraction: float | None, actor: str) -> None:
     set_duty_cycle(job.pk, fraction, storable(actor))
+    _refresh(job)
+
+
+def wake(job: BatchJob, actor: str) -> None:
+    inline.run_if_synchronous(actions.wake(job.pk, storable(actor)))
+    _refresh(job)
+
+
+def send_event(job: BatchJob, name: str, value: Any, actor: str) -> None:
+    target = job.parent_job_id if job.is_share else job.pk
+    assert target is not None
+    inline.run_if_synchronous(actions.send_event(target, name, value, storable(actor)))
     _refresh(job)
 
 

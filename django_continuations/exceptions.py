@@ -54,6 +54,14 @@ class ShareFailedError(ContinuationError):
     """A share of a partitioned step failed."""
 
 
+class ChildFailedError(ContinuationError):
+    """A job that a step started with ``step.enqueue()`` failed."""
+
+
+class EventTimeoutError(Exception):
+    """No event came in time. A step may catch or skip it; otherwise it fails the job."""
+
+
 class InvalidTransitionError(ContinuationError):
     """The job's stored status doesn't allow the call."""
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Any, Generic, TypeVar
+from uuid import UUID
 
+from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.files import File
@@ -14,7 +16,7 @@ from django.db import IntegrityError
 from django.utils import timezone
 
 from django_continuations import arguments, db, migrating, registry
-from django_continuations.exceptions import InvalidStepError
+from django_continuations.exceptions import InvalidStepError, InvalidValueError
 from django_continuations.execution import inline
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob, BatchJobExecution
@@ -40,6 +42,7 @@ class Starter(Generic[Job]):
     run_after: datetime | timedelta | None = None
     once_per: str | None = None
     started_by: object = ""
+    concurrency_key: str | int | UUID | None = None
 
     def __post_init__(self) -> None:
         name = self.job_type.__name__
@@ -59,15 +62,19 @@ class Starter(Generic[Job]):
             raise ValueError(f"With USE_TZ = {settings.USE_TZ}, run_after takes {kind} datetime.")
         if self.once_per is not None and not (isinstance(self.once_per, str) and self.once_per):
             raise TypeError(f'once_per takes text such as "2027-01", not {self.once_per!r}.')
+        if not isinstance(self.concurrency_key, str | int | UUID | None):
+            raise TypeError(
+                f"concurrency_key takes text, a number or a UUID, not {self.concurrency_key!r}."
+            )
+        if self.concurrency_key is not None and self.job_type.concurrency is None:
+            raise ImproperlyConfigured(f"concurrency_key needs a limit: set {name}.concurrency.")
 
     @property
     def queue_name(self) -> str:
         return self.queue or self.job_type.queue
 
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Job:
-        if self.queue_name not in settings.RQ_QUEUES:
-            known = ", ".join(map(repr, settings.RQ_QUEUES))
-            raise ImproperlyConfigured(f"RQ_QUEUES has no queue {self.queue_name!r}, only {known}.")
+        self._check_queue()
         named = arguments.bind(self.job_type.perform, args, kwargs)
         if self.once_per is not None:
             return self._enqueue_once(named, self.once_per)
@@ -75,6 +82,9 @@ class Starter(Generic[Job]):
         with together, self._new(named) as job:
             self._create(job)
         return job
+
+    async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Job:
+        return await sync_to_async(self.enqueue)(*args, **kwargs)
 
     def run_now(self, /, *args: Any, **kwargs: Any) -> BatchJobExecution:
         if self.run_after is not None:
@@ -93,6 +103,11 @@ class Starter(Generic[Job]):
                     raise
         return inline.finish(self._enqueue_once(named, self.once_per), str(self.started_by))
 
+    def _check_queue(self) -> None:
+        if self.queue_name not in settings.RQ_QUEUES:
+            known = ", ".join(map(repr, settings.RQ_QUEUES))
+            raise ImproperlyConfigured(f"RQ_QUEUES has no queue {self.queue_name!r}, only {known}.")
+
     def _create(self, job: Job) -> None:
         enqueue.create(job, self.run_after)
         inline.run_if_synchronous(job)
@@ -110,13 +125,30 @@ class Starter(Generic[Job]):
                 with self._new(named) as job, db.transaction():
                     job.once_key = key
                     self._create(job)
+                    return job
             except IntegrityError:
                 job = same.get()
+        self._refuse_other_arguments(job, named)
         return job
+
+    def _refuse_other_arguments(self, job: BatchJob, named: dict[str, Any]) -> None:
+        # A parameter that a deploy has added since is given its default.
+        parameters = arguments.signature(self.job_type.perform).parameters
+        added = {name: parameters[name].default for name in named.keys() - job.arguments.keys()}
+        stored, given = arguments.comparable(job.arguments), arguments.comparable(named)
+        names = [name for name in added if named[name] != added[name]]
+        names += [name for name in stored if name in parameters and stored[name] != given.get(name)]
+        if names:
+            raise InvalidValueError(
+                f"{job} was started with once_per={self.once_per!r} and another value of "
+                f"{names[0]!r}, so this call's work would never run. Put what tells them apart "
+                "in once_per."
+            )
 
     @contextmanager
     def _new(self, named: dict[str, Any]) -> Iterator[Job]:
         """Yield the unsaved job. Its files stay only if it gets saved."""
+        key = self.concurrency_key
         job = self.job_type(
             type=self.job_type.job_type,
             arguments=arguments.keep(named),
@@ -124,6 +156,7 @@ class Starter(Generic[Job]):
             queue_name=self.queue_name,
             started_by=storable(str(self.started_by)),
             owner_key=owner_key(self.started_by),
+            slot_group=None if key is None else once_key(str(key)),
             format_version=FORMAT_VERSION,
         )
         try:

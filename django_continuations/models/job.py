@@ -1,11 +1,12 @@
 """The job's row. It changes only through ``django_continuations.transitions``."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 from uuid import uuid4
 
+from asgiref.sync import sync_to_async
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -16,7 +17,7 @@ from django_continuations import migrating, registry
 from django_continuations.db import WriterQuerySet, alias
 from django_continuations.exceptions import InvalidStepError
 from django_continuations.models.choices import EventKind, Status, WaitingFor
-from django_continuations.models.fields import ArgumentsField, ValueField
+from django_continuations.models.fields import ArgumentsField, Inherited, ValueField
 from django_continuations.models.history import BatchJobEvent, BatchJobExecution
 from django_continuations.models.progress import Progress
 from django_continuations.steps.position import Skip
@@ -40,6 +41,15 @@ def owner_key(user: Any) -> str | None:
     return str(user.pk) if is_user else None
 
 
+def _refuse_unstarted(job: Any) -> Any:
+    """Refuse a new job of some type that ``enqueue()`` didn't make."""
+    is_by_hand = job._state.adding and job.format_version != FORMAT_VERSION
+    if is_by_hand and hasattr(job, "job_type") and job.status == Status.ENQUEUED:
+        name = type(job).__name__
+        raise TypeError(f"No worker would ever run a job stored like this. Use {name}.enqueue().")
+    return job
+
+
 class JobQuerySet(WriterQuerySet):
     def started_by(self, user: object) -> Self:
         """Keep the jobs that were started with ``using(started_by=user)``."""
@@ -49,6 +59,9 @@ class JobQuerySet(WriterQuerySet):
     # A row can't load as its own class without its type.
     def only(self, *fields: Any) -> Self:
         return super().only(*fields, "type")
+
+    def bulk_create(self, objs: Iterable[Any], *args: Any, **kwargs: Any) -> list[Any]:
+        return super().bulk_create([_refuse_unstarted(job) for job in objs], *args, **kwargs)
 
     def defer(self, *fields: Any) -> Self:
         return super().defer(*(field for field in fields if field != "type"))
@@ -124,7 +137,7 @@ class BatchJob(models.Model):
     waiting_for = models.CharField(_("waiting for"), max_length=10, choices=WaitingFor, blank=True)
     run_after = models.DateTimeField(_("run after"), null=True)
     wait_began_at = models.DateTimeField(null=True)
-    # The names of the events that would end its wait.
+    # The names of the events that would end its wait, by the place that waits for each.
     awaited_event_names = ValueField(null=True)
     wake_at = models.FloatField(null=True)
     message_sent_at = models.FloatField(null=True)
@@ -208,7 +221,16 @@ class BatchJob(models.Model):
                 f"{self} can't be saved whole: that could undo what an execution has stored. "
                 "Use resume(), pause(), cancel() or restart()."
             )
+        _refuse_unstarted(self)
         super().save(**{**kwargs, "using": kwargs.get("using") or alias()})
+
+    def clean_fields(self, exclude: Collection[str] | None = None) -> None:
+        # No form edits a job, so its columns don't say that they may be blank.
+        fields = self._meta.concrete_fields
+        empty = {
+            field.name for field in fields if field.null and getattr(self, field.attname) is None
+        }
+        super().clean_fields(empty.union(exclude or ()))
 
     @classmethod
     def from_db(
@@ -216,7 +238,12 @@ class BatchJob(models.Model):
     ) -> Self:
         stored = dict(zip(field_names, values, strict=False)).get("type")
         own: Any = cls if stored is None else registry.find(stored) or cls._meta.concrete_model
-        return cast(Self, super(BatchJob, own).from_db(db, field_names, values, **kwargs))
+        job = cast(Self, super(BatchJob, own).from_db(db, field_names, values, **kwargs))
+        for name in ("arguments", "state"):
+            if isinstance(vars(job).get(name), Inherited):
+                # Left out, it is loaded if anything asks.
+                del vars(job)[name]
+        return job
 
     def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
         # A router would place a job type by its own app, not by the table's.
@@ -267,9 +294,20 @@ class BatchJob(models.Model):
 
     def shares(self, step: str) -> list[Self]:
         """Return the child jobs that last ran a partitioned step, in order."""
+        return list(self._latest_shares(step).order_by("share_index"))
+
+    def _latest_shares(self, step: str) -> models.QuerySet[Any]:
         shares = self.share_jobs.filter(share_step=step, parent_step_name=None)
         latest = shares.order_by("-id").values("run_key")[:1]
-        return list(shares.filter(run_key=models.Subquery(latest)).order_by("share_index"))
+        return shares.filter(run_key=models.Subquery(latest))
+
+    def children(self, step: str) -> "models.QuerySet[BatchJob]":
+        """Return the jobs that a step, or its shares, started with ``step.enqueue()``."""
+        return BatchJob.objects.filter(
+            parent_job__in=[self.pk, *self._latest_shares(step).values_list("id", flat=True)],
+            parent_step_name=step,
+            parent_step_index__isnull=False,
+        ).order_by("id")
 
     def skipped_events(self) -> models.QuerySet[BatchJobEvent]:
         """Return the events of skipped items, less those that a restart has gone over again."""
@@ -295,6 +333,17 @@ class BatchJob(models.Model):
     def resume_now(self, *, by: object = "") -> BatchJobExecution:
         """Go on in this process, with no Redis, and return the last execution."""
         return control.resume_now(self, str(by))
+
+    def wake(self, *, by: object = "") -> None:
+        """End the job's timed wait now, or its next one if it has yet to begin."""
+        control.wake(self, str(by))
+
+    def send_event(self, name: str, value: Any = None, *, by: object = "") -> None:
+        """Store an event for ``step.wait_for_event()``, with the caller's transaction."""
+        control.send_event(self, name, value, str(by))
+
+    async def asend_event(self, name: str, value: Any = None, *, by: object = "") -> None:
+        await sync_to_async(BatchJob.send_event)(self, name, value, by=by)
 
     def pause(self, *, by: object = "") -> None:
         control.pause(self, str(by))

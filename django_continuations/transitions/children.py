@@ -1,20 +1,34 @@
-"""A partitioned step: its parent hands out shares, waits, and goes on when they have ended."""
+"""A step's shares, or its child jobs: the parent starts them, waits, and goes on when they end.
 
+Both are called children here. A share runs a part of its parent's step, in its parent's slot.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django.db.models import QuerySet
+from django.utils import timezone
 
-from django_continuations.exceptions import ShareFailedError
-from django_continuations.models import BatchJob, EventKind, Status, WaitingFor
-from django_continuations.transitions import enqueue, history, rows
+from django_continuations.exceptions import ChildFailedError, ShareFailedError
+from django_continuations.models import BatchJob, BatchJobEvent, EventKind, Status, WaitingFor
+from django_continuations.models.fields import Inherited
+from django_continuations.transitions import concurrency, enqueue, history, rows
 
-FRESH_COUNTS: dict[str, Any] = {"resumptions": 0, "retry_count": 0, "crash_count": 0}
+FRESH_COUNTS: dict[str, Any] = {
+    **dict.fromkeys(("resumptions", "retry_count", "crash_count"), 0),
+    "no_progress_since": None,
+}
+GOING = (Status.ENQUEUED, Status.RUNNING)
+UNFINISHED = (*GOING, Status.PAUSED, Status.FAILED)
+JOINING = (WaitingFor.SHARES, WaitingFor.CHILDREN)
+
+# Shares refer to their parent's arguments or state, in place of copying them, from this size.
+LARGE_BYTES = 2000
 
 _ABOUT_TO_RUN = (WaitingFor.SHARES, WaitingFor.WORKER)
-_INHERITED = (
-    *("type", "arguments", "masked_names", "queue_name", "started_by", "run_key"),
-    *("steps_done", "state", "share_step", "share_count"),
-    *("format_version", "owner_key", "duty_cycle"),
+_SHARES_INHERIT = (
+    *("type", "masked_names", "queue_name", "started_by", "run_key", "format_version"),
+    *("steps_done", "share_step", "share_count", "owner_key", "duty_cycle"),
 )
 
 
@@ -24,96 +38,183 @@ def empty_report(job: BatchJob) -> dict[str, Any] | None:
 
 
 def of(parent: BatchJob) -> QuerySet[Any]:
-    """Return the shares of the step that a parent is in."""
-    if not parent.is_shared_out:
-        return BatchJob.objects.none()
-    return _in_step_of(parent).filter(parent_job=parent.pk).order_by("share_index")
+    """Return the shares, or else the child jobs, of the step that a parent is in."""
+    own = BatchJob.objects.filter(parent_job=parent.pk)
+    if parent.is_shared_out:
+        return _in_step_of(parent, own).order_by("share_index")
+    return own.filter(parent_step_index=parent.steps_done).order_by("id")
 
 
 def siblings(share: BatchJob) -> QuerySet[Any]:
     """Return the other shares of a share's step."""
-    return _in_step_of(share).filter(parent_job=share.parent_job_id).exclude(pk=share.pk)
+    family = BatchJob.objects.filter(parent_job=share.parent_job_id)
+    return _in_step_of(share, family).exclude(pk=share.pk)
 
 
-def _in_step_of(job: BatchJob) -> QuerySet[Any]:
+def _in_step_of(job: BatchJob, jobs: QuerySet[Any]) -> QuerySet[Any]:
     # A parent keeps the shares of its earlier steps and runs.
-    return BatchJob.objects.filter(share_step=job.share_step, run_key=job.run_key)
+    return jobs.filter(share_step=job.share_step, run_key=job.run_key)
 
 
-def unfinished(parent: BatchJob) -> list[BatchJob]:
-    """Lock and return those of a locked parent's shares that have work left."""
-    # One by one: MariaDB locks whatever a wider query scans, other jobs included.
-    ids = list(of(parent).exclude(status=Status.SUCCEEDED).values_list("id", flat=True))
-    return [share for pk in ids if (share := rows.lock(pk))]
+def descendants(parent_ids: Sequence[int]) -> Iterator[list[BatchJob]]:
+    """Lock and yield, in batches, these jobs' children that haven't succeeded, then theirs."""
+    for generation in _generations(parent_ids):
+        # By id: MariaDB locks whatever a wider query scans, other jobs included.
+        for ids in rows.batches(sorted(generation)):
+            jobs = BatchJob.objects.filter(pk__in=ids).only(*rows.STATUS_COLUMNS)
+            yield list(rows.for_update(jobs.order_by("id")))
+
+
+def descendants_with(job: BatchJob, status: Status) -> list[int]:
+    """Return the ids of the jobs below this one, at any depth, that have a status."""
+    return [pk for found in _generations([job.pk]) for pk in found if found[pk] == status]
+
+
+def shares_among(jobs: Sequence[BatchJob], parent: BatchJob) -> list[BatchJob]:
+    return [job for job in jobs if job.is_share and job.parent_job_id == parent.pk]
 
 
 def any_running(parent: BatchJob) -> bool:
-    return of(parent).filter(status=Status.RUNNING).exists()
+    return bool(descendants_with(parent, Status.RUNNING))
+
+
+def _generations(parent_ids: Sequence[int]) -> Iterator[dict[int, str]]:
+    while parent_ids:
+        statuses: dict[int, str] = {}
+        for ids in rows.batches(parent_ids):
+            below = BatchJob.objects.filter(parent_job__in=ids)
+            # A cancelled job's children may not have stopped yet.
+            below = below.filter(status__in=[*UNFINISHED, Status.CANCELLED])
+            statuses.update(below.values_list("id", "status"))
+        yield statuses
+        parent_ids = list(statuses)
 
 
 def slot_in_use(job: BatchJob) -> int | None:
     """Return the slot that a job must keep, whatever its status, because its shares run in it."""
-    return job.concurrency_slot if job.concurrency_slot is not None and any_running(job) else None
+    if job.concurrency_slot is None or not job.is_shared_out:
+        return None
+    return job.concurrency_slot if of(job).filter(status=Status.RUNNING).exists() else None
 
 
-def create(parent: BatchJob, partitions: int) -> None:
+def create_shares(parent: BatchJob, partitions: int, ending: BatchJobEvent) -> None:
     """Add a locked parent's missing shares, paused. Their number is fixed the first time."""
     if not parent.is_shared_out:
         rows.change(parent, share_step=parent.current_step, share_count=partitions, share_plans={})
-    columns = {name: getattr(parent, name) for name in _INHERITED}
-    columns["dry_run_report"] = empty_report(parent)
+    columns = {name: getattr(parent, name) for name in _SHARES_INHERIT}
+    columns.update(status=Status.PAUSED, dry_run_report=empty_report(parent))
+    for name in ("arguments", "state"):
+        field: Any = parent._meta.get_field(name)
+        value = getattr(parent, name)
+        is_large = len(field.get_prep_value(value)) >= LARGE_BYTES
+        columns[name] = Inherited(ending.pk) if is_large else value
     existing = set(of(parent).values_list("share_index", flat=True))
-    BatchJob.objects.bulk_create(
-        (
-            BatchJob(parent_job_id=parent.pk, share_index=index, status=Status.PAUSED, **columns)
-            for index in range(parent.share_count)
-            if index not in existing
-        ),
-        batch_size=10,
-    )
+    missing = [index for index in range(parent.share_count) if index not in existing]
+    for batch in rows.batches(missing):
+        shares = (BatchJob(parent_job_id=parent.pk, share_index=n, **columns) for n in batch)
+        BatchJob.objects.bulk_create(shares)
 
 
-def hand_out(parent: BatchJob, **changes: Any) -> None:
-    """Set a locked parent's unfinished shares going, and leave it waiting for them."""
-    for share in unfinished(parent):
-        if share.status == Status.RUNNING:
-            rows.change(share, requested_status="")
-        elif share.status != Status.ENQUEUED:
-            enqueue.enqueue(share, share.run_after, **FRESH_COUNTS)
-    rows.move(
-        parent,
-        Status.ENQUEUED,
-        waiting_for=WaitingFor.SHARES.value,
-        concurrency_slot=parent.concurrency_slot,
-        **changes,
-    )
+def create_children(
+    parent: BatchJob, step: str, step_index: int, jobs: Sequence[BatchJob]
+) -> list[BatchJob]:
+    """Insert a running parent's child jobs. Return those whose ``once_key`` was taken."""
+    repeated = []
+    for batch in rows.batches(jobs):
+        stored = BatchJob.objects.filter(
+            type__in={job.type for job in batch}, once_key__in=[job.once_key for job in batch]
+        )
+        taken = set(stored.values_list("type", "once_key"))
+        new = []
+        for job in batch:
+            if (job.type, job.once_key) in taken:
+                repeated.append(job)
+                continue
+            taken.add((job.type, job.once_key))
+            new.append(job)
+            job.parent_job_id = parent.pk
+            job.parent_step_name, job.parent_step_index = step, step_index
+            job.started_by = job.started_by or parent.started_by
+            job.owner_key = job.owner_key or parent.owner_key
+            job.duty_cycle = parent.duty_cycle
+            if parent.runs_inline:
+                # The parent's process runs it, so no worker may.
+                job.status = Status.PAUSED
+            else:
+                enqueue.prepare(job, job.run_after)
+        BatchJob.objects.bulk_create(new)
+        enqueue.announce(new)
+    return repeated
+
+
+def release(jobs: Sequence[BatchJob]) -> None:
+    """Set locked children going again, if they were paused or have failed."""
+    pausing = [job for job in jobs if job.requested_status == Status.PAUSED]
+    rows.change_many(pausing, requested_status="")
+    stopped = [job for job in jobs if job.status in (Status.PAUSED, Status.FAILED)]
+    enqueue.enqueue_many(stopped, **FRESH_COUNTS)
+
+
+def join(parent: BatchJob, **changes: Any) -> None:
+    """Leave a locked parent waiting for its step's children. Shares are set going first."""
+    waiting_for, slot = WaitingFor.CHILDREN, None
+    if parent.is_shared_out:
+        waiting_for, slot = WaitingFor.SHARES, parent.concurrency_slot
+        for batch in descendants([parent.pk]):
+            release(shares_among(batch, parent))
+    changes.update(waiting_for=waiting_for.value, wait_began_at=timezone.now())
+    rows.move(parent, Status.ENQUEUED, concurrency_slot=slot, **changes)
     settle(parent)
 
 
-def settle(parent: BatchJob) -> None:
-    """Once a locked parent's shares have stopped, wake it, fail it or free the slot it kept."""
-    is_going = parent.status == Status.RUNNING or parent.waiting_for in _ABOUT_TO_RUN
-    if not is_going and parent.concurrency_slot is not None and not any_running(parent):
-        rows.change(parent, concurrency_slot=None)
-    going = of(parent).filter(status__in=[Status.ENQUEUED, Status.RUNNING])
-    if parent.waiting_for != WaitingFor.SHARES or going.exists():
-        return
-    error = failure(parent)
-    if error is None:
-        enqueue.enqueue(parent, at_front=True, concurrency_slot=parent.concurrency_slot)
-        return
-    # An execution of its own, so that the parent's latest one says why it failed.
-    execution = history.add_execution(parent)
-    history.add_error(parent, execution.pk, error)
-    rows.record(parent, EventKind.FAILED, execution_id=execution.pk, state=parent.state)
-    rows.move(parent, Status.FAILED)
+def settle(parent: BatchJob | None) -> None:
+    """Once a locked parent's children have stopped, wake it or fail it, and so on upwards."""
+    while parent:
+        _free_slot(parent)
+        if parent.waiting_for not in JOINING or of(parent).filter(status__in=GOING).exists():
+            return
+        if (error := failure(parent)) is None:
+            enqueue.enqueue(parent, at_front=True, concurrency_slot=parent.concurrency_slot)
+            return
+        fail(parent, error)
+        parent = parent.parent_job
 
 
-def failure(parent: BatchJob) -> ShareFailedError | None:
+def fail(job: BatchJob, error: BaseException) -> None:
+    """Fail a locked job that is not running."""
+    # An execution of its own, so that the job's latest one says why it failed.
+    execution = history.add_execution(job)
+    history.add_error(job, execution.pk, error)
+    rows.record(job, EventKind.FAILED, execution_id=execution.pk, state=job.state)
+    rows.move(job, Status.FAILED, concurrency_slot=slot_in_use(job))
+    concurrency.admit_next(job)
+
+
+def failure(parent: BatchJob) -> ShareFailedError | ChildFailedError | None:
     failed = of(parent).filter(status=Status.FAILED)
     if (first := failed.first()) is None:
         return None
-    return ShareFailedError(
-        f"{failed.count()} of {parent.share_count} shares failed. "
-        f"Share {first.share_index} (job {first.pk}): {first.errors.last()}"
+    if first.is_share:
+        return ShareFailedError(
+            f"{failed.count()} of {parent.share_count} shares failed. "
+            f"Share {first.share_index} (job {first.pk}): {first.errors.last()}"
+        )
+    return ChildFailedError(
+        f"{failed.count()} of {of(parent).count()} child jobs failed. "
+        f"{first}: {first.errors.last()}"
     )
+
+
+def _free_slot(parent: BatchJob) -> None:
+    """Give up the slot that a parent kept for its shares, once they have no use for it."""
+    if parent.concurrency_slot is None or parent.status == Status.RUNNING:
+        return
+    if parent.waiting_for in _ABOUT_TO_RUN:
+        # Shares that only wait for child jobs have done their work, and those may need the slot.
+        going = of(parent).filter(status__in=GOING)
+        is_needed = going.exclude(waiting_for=WaitingFor.CHILDREN).exists() or not going.exists()
+    else:
+        is_needed = slot_in_use(parent) is not None
+    if not is_needed:
+        rows.change(parent, concurrency_slot=None)
+        concurrency.admit_next(parent)

@@ -1,82 +1,122 @@
 """The ways into ``enqueued``, and from waiting there to having a message in Redis."""
 
-import secrets
+from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any
 
-from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from django_continuations import db
-from django_continuations.broker import messages
 from django_continuations.db import Clock
 from django_continuations.models import BatchJob, Status, WaitingFor
-from django_continuations.transitions import notify, rows
+from django_continuations.transitions import concurrency, dispatch, notify, rows
+
+RunAfter = datetime | timedelta | None
 
 # SQLite's clock counts whole milliseconds, and a wait must never end early.
 _CLOCK_GRAIN = 0.002
 
 
-def create(job: BatchJob, run_after: datetime | timedelta | None) -> None:
-    """Insert a new job. Its message follows the commit."""
-    for name, value in _columns(run_after, WaitingFor.TIME).items():
+def prepare(job: BatchJob, run_after: RunAfter) -> None:
+    """Have a job that is not yet stored wait for its time, its slot or a worker."""
+    for name, value in _columns(run_after, WaitingFor.TIME, concurrency.waits_in_line(job)).items():
         setattr(job, name, value)
+
+
+def create(job: BatchJob, run_after: RunAfter) -> None:
+    """Insert a new job. Its message follows the commit."""
+    prepare(job, run_after)
     job.save(force_insert=True)
-    # These hold expressions. Left out, they are loaded if anything asks.
-    del job.__dict__["wake_at" if job.waiting_for == WaitingFor.TIME else "message_sent_at"]
-    notify.enqueued(job)
-    _send([job], at_front=False)
+    announce([job])
+
+
+def announce(jobs: Sequence[BatchJob]) -> None:
+    """Follow up the insert of new jobs."""
+    for job in jobs:
+        # These hold expressions. Left out, they are loaded if anything asks.
+        del job.__dict__["wake_at"], job.__dict__["message_sent_at"]
+        notify.enqueued(job)
+    _send(jobs, at_front=False)
+    for job in jobs:
+        if job.waiting_for == WaitingFor.SLOT:
+            # Its turn may have come already.
+            del job.__dict__["waiting_for"]
 
 
 def enqueue(
     job: BatchJob,
-    run_after: datetime | timedelta | None = None,
+    run_after: RunAfter = None,
     waiting_for: WaitingFor = WaitingFor.TIME,
     *,
     at_front: bool = False,
     **changes: Any,
 ) -> None:
     """Put a locked job in its queue, or with ``run_after`` leave that to a later sweep."""
-    rows.move(job, Status.ENQUEUED, **_columns(run_after, waiting_for), **changes)
+    in_line = concurrency.waits_in_line(job) and changes.get("concurrency_slot") is None
+    rows.move(job, Status.ENQUEUED, **_columns(run_after, waiting_for, in_line), **changes)
     _send([job], at_front=at_front)
 
 
+def enqueue_many(jobs: Sequence[BatchJob], **changes: Any) -> None:
+    """Enqueue locked jobs that are paused or failed. Each keeps its ``run_after``."""
+    now = timezone.now()
+    later = [job for job in jobs if job.run_after and job.run_after > now]
+    due = [job for job in jobs if not (job.run_after and job.run_after > now)]
+    rows.move_many(due, Status.ENQUEUED, keep=["concurrency_slot"], **changes)
+    make_due(due)
+    rows.move_many(
+        later,
+        Status.ENQUEUED,
+        keep=["concurrency_slot", "run_after"],
+        waiting_for=WaitingFor.TIME.value,
+        wait_began_at=now,
+        **changes,
+    )
+    for job in later:
+        job.wake_at = (job.run_after or now).timestamp()
+    BatchJob.objects.bulk_update(later, ["wake_at"], rows.BATCH)
+
+
+def make_due(jobs: Sequence[BatchJob], *, at_front: bool = False, **changes: Any) -> None:
+    """End the waits of locked, enqueued jobs. One that has a message gets a new one."""
+    in_line = [
+        job
+        for job in jobs
+        if concurrency.waits_in_line(job)
+        and job.concurrency_slot is None
+        and job.waiting_for != WaitingFor.WORKER
+    ]
+    dispatch.end_waits(in_line, {"waiting_for": WaitingFor.SLOT.value, **changes})
+    _send(in_line, at_front=at_front)
+    waiting = set(in_line)
+    others = [job for job in jobs if job not in waiting]
+    dispatch.end_waits(others, dispatch.columns() | changes, at_front=at_front)
+
+
 def send_anew(jobs: QuerySet[Any], limit: int) -> None:
-    """Give the first of these enqueued jobs a fresh message each."""
+    """Give the first of these enqueued jobs a fresh message each, or a place in their line."""
     with rows.transaction():
-        waiting = jobs.filter(status=Status.ENQUEUED).only("queue_name")
-        found = list(rows.for_update(waiting, wait=False)[:limit])
-        columns = _columns(None, WaitingFor.WORKER)
-        del columns["run_after"]
-        BatchJob.objects.filter(pk__in=[job.pk for job in found]).update(wake_at=None, **columns)
-        for job in found:
-            job.waiting_for, job.message_key = columns["waiting_for"], columns["message_key"]
-        _send(found, at_front=False)
+        make_due(dispatch.lock_enqueued(jobs, limit))
 
 
-def _columns(run_after: datetime | timedelta | None, waiting_for: WaitingFor) -> dict[str, Any]:
+def _columns(run_after: RunAfter, waiting_for: WaitingFor, in_line: bool) -> dict[str, Any]:
     wake_at: Any = None
     now = timezone.now()
     if isinstance(run_after, timedelta):
         wake_at = Clock() + (run_after.total_seconds() + _CLOCK_GRAIN)
         run_after = now + run_after
     if run_after is None or run_after <= now:
-        return {
-            "waiting_for": WaitingFor.WORKER.value,
-            "run_after": run_after,
-            "message_key": secrets.token_hex(8),
-            "message_sent_at": Clock(),
-        }
+        due = {"waiting_for": WaitingFor.SLOT.value} if in_line else dispatch.columns()
+        return {**due, "run_after": run_after}
     return {
         "waiting_for": waiting_for.value,
         "run_after": run_after,
+        "wait_began_at": now,
         "wake_at": run_after.timestamp() if wake_at is None else wake_at,
     }
 
 
-def _send(jobs: list[BatchJob], *, at_front: bool) -> None:
-    due = [messages.Message.of(job) for job in jobs if job.waiting_for == WaitingFor.WORKER]
-    if due:
-        transaction.on_commit(partial(messages.send, due, at_front=at_front), db.alias())
+def _send(jobs: Sequence[BatchJob], *, at_front: bool) -> None:
+    dispatch.send(jobs, at_front=at_front)
+    in_line = [job for job in jobs if job.waiting_for == WaitingFor.SLOT]
+    concurrency.admit_next(*in_line, at_back=() if at_front else in_line)

@@ -1,8 +1,7 @@
 """The ways into and out of ``running``."""
 
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -13,11 +12,32 @@ from django.utils import timezone
 from django_continuations import registry
 from django_continuations.db import Clock
 from django_continuations.exceptions import InvalidTransitionError
-from django_continuations.models import BatchJob, BatchJobExecution, EventKind, Status, WaitingFor
+from django_continuations.models import (
+    BatchJob,
+    BatchJobEvent,
+    BatchJobExecution,
+    EventKind,
+    Status,
+    WaitingFor,
+)
+from django_continuations.models.fields import unreadable
 from django_continuations.models.job import FORMAT_VERSION, TOKEN_MARK
-from django_continuations.transitions import children, concurrency, enqueue, history, notify, rows
+from django_continuations.steps.position import Reason
+from django_continuations.steps.waits import EventWait
+from django_continuations.transitions import (
+    children,
+    concurrency,
+    enqueue,
+    history,
+    inbox,
+    notify,
+    polling,
+    rows,
+    stopping,
+)
 
 UNKNOWN_TYPE_WAIT = timedelta(seconds=2)
+MIN_WAIT_SECONDS = 0.001
 
 
 class Claim(NamedTuple):
@@ -35,6 +55,7 @@ class Ending:
     item: Any = None
     wait: float = 0.0
     partitions: int = 0
+    events: tuple[EventWait, ...] = ()
     advanced: bool = False
     repeatable: bool = True
 
@@ -62,9 +83,10 @@ def make_token() -> str:
 def claim(job_id: int, token: str, worker_name: str, *, early: bool = False) -> Claim | None:
     """Take a job whose message has arrived. A stale or doubled message takes nothing."""
     ready = BatchJob.objects.filter(pk=job_id, status=Status.ENQUEUED)
-    ready = ready.exclude(waiting_for=WaitingFor.SHARES)
+    waits = [*children.JOINING, WaitingFor.EVENT]
     if not early:
-        ready = ready.filter(Q(wake_at=None) | Q(wake_at__lte=Clock()))
+        waits += [WaitingFor.TIME, WaitingFor.RETRY, WaitingFor.CODE]
+    ready = ready.filter(~Q(waiting_for__in=waits) | Q(wake_at__lte=Clock()))
     with rows.transaction():
         job = next(iter(rows.for_update(ready)), None)
         if job is None:
@@ -74,12 +96,23 @@ def claim(job_id: int, token: str, worker_name: str, *, early: bool = False) -> 
             slot = children.slot_in_use(job)
             enqueue.enqueue(job, UNKNOWN_TYPE_WAIT, WaitingFor.CODE, concurrency_slot=slot)
             return None
-        if not concurrency.take(job):
+        if (error := unreadable(job)) is None:
+            if concurrency.take(job):
+                return _begin(job, token, worker_name)
             rows.move(job, Status.ENQUEUED, waiting_for=WaitingFor.SLOT.value)
             # The holder may have ended just now, and seen nobody waiting.
             concurrency.admit_next(job)
             return None
-        return _begin(job, token, worker_name)
+    fail_unclaimed(job_id, error)
+    return None
+
+
+def fail_unclaimed(job_id: int, error: BaseException) -> None:
+    """Fail an enqueued job that can't be started."""
+    with rows.locked_in_family(job_id) as job:
+        if job.status == Status.ENQUEUED:
+            children.fail(job, error)
+            children.settle(job.parent_job)
 
 
 def claim_new(job: BatchJob, token: str) -> Claim:
@@ -95,77 +128,124 @@ def claim_new(job: BatchJob, token: str) -> Claim:
 
 def claim_inline(job_id: int, token: str, actor: str | None) -> Claim:
     """Take a stored job for this process. ``actor`` is None when its parent does so."""
-    stored = BatchJob.objects.only("parent_job").get(pk=job_id)
-    with family_transaction(stored) as parent, rows.locked(job_id) as job:
-        held = children.unfinished(job)
-        if any(each.status == Status.RUNNING for each in (job, *held)):
+    with rows.locked_in_family(job_id) as job:
+        if job.status == Status.RUNNING or children.any_running(job):
             raise InvalidTransitionError(f"{job} is running elsewhere.")
         if job.status in (Status.SUCCEEDED, Status.CANCELLED):
             raise InvalidTransitionError(f"{job} is {job.status}, so it can't be resumed.")
         if registry.find(job.type) is None:
             raise InvalidTransitionError(f"{job} can't run here: this code has no such job type.")
-        for share in held:
-            if share.status == Status.ENQUEUED:
-                rows.move(share, Status.PAUSED)
+        if error := unreadable(job):
+            raise error
+        stopping.pause_below(job)
         if actor is not None:
             rows.record(job, EventKind.RESUMED, actor=actor)
-        # A pause that came between two shares is the next one's to obey.
-        requested = parent.requested_status if parent else ""
-        return _begin_inline(job, token, requested_status=requested, **children.FRESH_COUNTS)
+        # A pause that came between two children is the next one's to obey.
+        requested = job.parent_job.requested_status if job.parent_job else ""
+        # A child's run_after is its parent's wish. Anything else was asked to run now.
+        is_child = job.parent_job_id is not None and not job.is_share
+        changes = {"run_after": job.run_after if is_child else None, **children.FRESH_COUNTS}
+        return _begin_inline(job, token, requested_status=requested, **changes)
 
 
-@contextmanager
-def family_transaction(job: BatchJob, *, wait: bool = True) -> Iterator[BatchJob | None]:
-    """Open a transaction, and yield the job's parent, locked, if it has one."""
-    with rows.transaction():
-        yield rows.lock(job.parent_job_id, wait=wait) if job.parent_job_id else None
+def family_transaction(
+    job: BatchJob, *, wait: bool = True
+) -> AbstractContextManager[BatchJob | None]:
+    """Open a transaction, lock the jobs above this one, and yield its parent if it has one."""
+    return rows.below_ancestors(job.parent_job_id, wait=wait)
 
 
 def end(
     job: BatchJob, parent: BatchJob | None, execution_id: int, ending: Ending, decision: Decision
 ) -> None:
     """Close a locked job's execution, and move the job on."""
+    changes: dict[str, Any] = {**decision.counts, **_progress_changes(job, ending)}
+    event = _record_ending(job, execution_id, ending, decision)
+    wait, awaited = _what_to_wait_for(job, ending, decision)
+    run_after = wait and timezone.now() + wait
+    if ending.partitions and decision.status == Status.ENQUEUED:
+        children.create_shares(job, ending.partitions, event)
+    # Its last save may have started children since it was asked to stop.
+    if job.requested_status == Status.CANCELLED:
+        stopping.cancel_below(job)
+    elif job.requested_status == Status.PAUSED:
+        stopping.pause_below(job)
+
+    slot = children.slot_in_use(job)
+    if decision.status != Status.ENQUEUED:
+        # An inline run may be paused in the middle of a wait. An event's timeout is kept apart.
+        is_timed = decision.status == Status.PAUSED and not (awaited or job.awaited_event_names)
+        run_after = (run_after or job.run_after) if is_timed else None
+        rows.move(job, decision.status, run_after=run_after, concurrency_slot=slot, **changes)
+    elif job.runs_inline:
+        # It stays this process's: the next execution does the waiting.
+        changes.update(run_after=run_after, awaited_event_names=awaited)
+        _begin(
+            job, job.execution_token, runs_inline=True, wait_began_at=event.created_at, **changes
+        )
+    elif ending.partitions or ending.reason == Reason.SHARING:
+        children.join(job, **changes)
+    elif awaited and wait is None:
+        changes.update(awaited_event_names=awaited, wait_began_at=event.created_at)
+        rows.move(job, Status.ENQUEUED, waiting_for=WaitingFor.EVENT.value, **changes)
+    else:
+        waiting_for = WaitingFor.EVENT if awaited else decision.waiting_for
+        changes.update(awaited_event_names=awaited, concurrency_slot=slot)
+        enqueue.enqueue(job, wait, waiting_for, at_front=decision.at_front, **changes)
+
+    children.settle(parent)
+    if job.waiting_for != WaitingFor.SLOT:
+        concurrency.admit_next(job)
+
+
+def _progress_changes(job: BatchJob, ending: Ending) -> dict[str, Any]:
+    since = job.no_progress_since
+    if ending.advanced or ending.events or ending.kind == EventKind.SUCCEEDED:
+        since = None
+    elif ending.reason == Reason.WAITING:
+        since = polling.note_wait(job)
+    return {} if since == job.no_progress_since else {"no_progress_since": since}
+
+
+def _record_ending(
+    job: BatchJob, execution_id: int, ending: Ending, decision: Decision
+) -> BatchJobEvent:
     kind = ending.kind
     if decision.error is not None:
         history.add_error(job, execution_id, decision.error, ending.item)
         kind = kind if kind == EventKind.LOST else EventKind.FAILED
-    rows.record(job, kind, execution_id=execution_id, reason=str(ending.reason), state=job.state)
+    # A share that still has its parent's large state gets no copy of it here either.
+    state = vars(job).get("state")
+    return rows.record(job, kind, execution_id=execution_id, reason=str(ending.reason), state=state)
 
-    wait = timedelta(seconds=decision.wait) if decision.wait else None
-    run_after = wait and timezone.now() + wait
-    if decision.status == Status.PAUSED:
-        # An inline run may be paused in the middle of a wait.
-        run_after = run_after or job.run_after
-    if ending.partitions and decision.status == Status.ENQUEUED:
-        children.create(job, ending.partitions)
 
-    counts: dict[str, Any] = decision.counts
-    slot = children.slot_in_use(job)
-    if decision.status != Status.ENQUEUED:
-        rows.move(job, decision.status, run_after=run_after, concurrency_slot=slot, **counts)
-    elif job.runs_inline:
-        # It stays this process's: the next execution does the waiting.
-        _begin(job, job.execution_token, runs_inline=True, run_after=run_after, **counts)
-    elif ending.partitions:
-        children.hand_out(job, **counts)
-    else:
-        enqueue.enqueue(
-            job,
-            wait,
-            decision.waiting_for,
-            at_front=decision.at_front,
-            concurrency_slot=slot,
-            **counts,
-        )
+def _what_to_wait_for(
+    job: BatchJob, ending: Ending, decision: Decision
+) -> tuple[timedelta | None, dict[str, str] | None]:
+    """Return how long a job waits at most, and the names of the events that end that sooner.
 
-    if parent:
-        children.settle(parent)
-    concurrency.admit_next(job)
+    The job is locked, so a ``wake()`` or an event either shows here or finds it waiting.
+    """
+    if decision.wait and job.wake_is_pending and decision.waiting_for == WaitingFor.TIME:
+        rows.change(job, wake_is_pending=None)
+        return None, None
+    limits = [decision.wait] if decision.wait else []
+    awaited = {wait.place: wait.name for wait in ending.events}
+    if awaited and decision.status in (Status.ENQUEUED, Status.PAUSED):
+        timeout = inbox.start_timeouts(job, ending.events)
+        if inbox.take_any(job, awaited):
+            return None, None
+        limits += [] if timeout is None else [max(timeout, MIN_WAIT_SECONDS)]
+    return timedelta(seconds=min(limits)) if limits else None, awaited or None
 
 
 def _begin_inline(job: BatchJob, token: str, **changes: Any) -> Claim:
+    # A job above it in this process can't use its slot until this one has ended.
+    above, line = job.parent_job, concurrency.line_of(job)
+    while above and (above.concurrency_slot is None or concurrency.line_of(above) != line):
+        above = above.parent_job
     # It waits for a slot but not for the line, which may have no worker to move it.
-    if not concurrency.take(job, in_turn=False):
+    if not above and not concurrency.take(job, in_turn=False):
         raise NoSlotError(job.type)
     return _begin(job, token, runs_inline=True, **changes)
 

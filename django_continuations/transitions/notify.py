@@ -7,7 +7,7 @@ from typing import Any
 
 from django.dispatch import Signal
 
-from django_continuations import arguments, db, masking, signals
+from django_continuations import db, masking, signals
 from django_continuations.exceptions import describe
 from django_continuations.models import (
     BatchJob,
@@ -164,6 +164,7 @@ def _copy(job: BatchJob) -> BatchJob:
     names = [field.attname for field in job._meta.concrete_fields if field.attname in vars(job)]
     copy = BatchJob.from_db(db.alias(), names, [vars(job)[name] for name in names])
     for name in {"arguments", "state", "cursor"}.intersection(names):
-        text = arguments.codec.dumps(getattr(job, name), limited=False)
-        setattr(copy, name, arguments.codec.loads(text))
+        field: Any = job._meta.get_field(name)
+        text = field.get_prep_value(getattr(job, name))
+        setattr(copy, name, field.from_db_value(text, None, None))
     return copy

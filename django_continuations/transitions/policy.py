@@ -6,7 +6,12 @@ from typing import Any
 
 from django_continuations import conf
 from django_continuations.db import TRANSIENT_ERRORS
-from django_continuations.exceptions import ContinuationError, ExecutionLostError, ResumeLimitError
+from django_continuations.exceptions import (
+    ContinuationError,
+    EventTimeoutError,
+    ExecutionLostError,
+    ResumeLimitError,
+)
 from django_continuations.models import BatchJob, EventKind, Status, WaitingFor
 from django_continuations.steps.position import Reason
 from django_continuations.transitions.executions import Decision, Ending
@@ -60,7 +65,7 @@ def _failed(job: BatchJob, ending: Ending) -> Decision:
         job.runs_inline
         or not ending.repeatable
         or not isinstance(error, Exception)
-        or isinstance(error, (ContinuationError, *_classes(job, "fail_on")))
+        or isinstance(error, (ContinuationError, EventTimeoutError, *_classes(job, "fail_on")))
     )
     if is_final:
         return Decision(Status.FAILED, error)

@@ -1,13 +1,13 @@
 """What every transition is made of: lock the row, move it, record why.
 
-A transaction that needs both a share and its parent locks the parent first.
+A transaction that needs both a job and its parent locks the parent first.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.expressions import Combinable
 from django.utils import timezone
 
@@ -15,6 +15,10 @@ from django_continuations import db
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, BatchJobEvent, EventKind, Status
 from django_continuations.transitions import notify
+
+Item = TypeVar("Item")
+
+IS_SHARE = Q(parent_job__isnull=False, parent_step_name=None)
 
 FINISHED = (Status.FAILED, Status.CANCELLED, Status.SUCCEEDED)
 
@@ -38,6 +42,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
 _EMPTIED: dict[str, Any] = {
     "waiting_for": "",
     "run_after": None,
+    "wait_began_at": None,
+    "awaited_event_names": None,
     "wake_at": None,
     "message_sent_at": None,
     "execution_token": "",
@@ -51,6 +57,12 @@ _EMPTIED: dict[str, Any] = {
     "finished_at": None,
 }
 
+# What a transition of many jobs at once reads of each.
+STATUS_COLUMNS = (
+    *("status", "waiting_for", "run_after", "requested_status", "execution_token", "queue_name"),
+    *("concurrency_slot", "slot_group", "parent_job", "parent_step_name"),
+)
+
 
 @contextmanager
 def transaction() -> Iterator[None]:
@@ -63,10 +75,12 @@ def transaction() -> Iterator[None]:
     with db.transaction():
         if is_own and connection.vendor == "postgresql":
             with connection.cursor() as cursor:
-                cursor.execute(
-                    "SELECT set_config('idle_in_transaction_session_timeout', %s, true)",
-                    [f"{IDLE_LIMIT_SECONDS}s"],
+                # At a stricter level, locking a row that has just changed would fail.
+                statements = (
+                    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
+                    f"SET LOCAL idle_in_transaction_session_timeout = '{IDLE_LIMIT_SECONDS}s'",
                 )
+                cursor.execute("; ".join(statements))
         yield
 
 
@@ -85,11 +99,46 @@ def lock(job_id: int, *, wait: bool = True) -> BatchJob | None:
 
 
 @contextmanager
+def below_ancestors(parent_id: int | None, *, wait: bool = True) -> Iterator[BatchJob | None]:
+    """Open a transaction, lock a parent and those above it from the top, and yield the parent.
+
+    Each has the next as its ``parent_job``. Yields None if one is gone or can't be locked.
+    """
+    # Read beforehand, since under REPEATABLE READ the first plain read fixes what is seen.
+    ids = []
+    while parent_id:
+        ids.append(parent_id)
+        parent_id = _parent_id(parent_id)
+    with transaction():
+        parent = None
+        for pk in reversed(ids):
+            # Each of a thousand children would otherwise read these at its end.
+            found = BatchJob.objects.filter(pk=pk).defer("arguments", "state", "share_plans")
+            above, parent = parent, next(iter(for_update(found, wait=wait)), None)
+            if parent is None:
+                break
+            parent.parent_job = above
+        yield parent
+
+
+def _parent_id(job_id: int) -> int | None:
+    return BatchJob.objects.filter(pk=job_id).values_list("parent_job", flat=True).first()
+
+
+@contextmanager
 def locked(job_id: int) -> Iterator[BatchJob]:
     with transaction():
         job = lock(job_id)
         if job is None:
             raise BatchJob.DoesNotExist(f"Job {job_id} no longer exists.")
+        yield job
+
+
+@contextmanager
+def locked_in_family(job_id: int) -> Iterator[BatchJob]:
+    """Like ``locked()``, with the jobs above it locked too, as its ``parent_job``."""
+    with below_ancestors(_parent_id(job_id)) as parent, locked(job_id) as job:
+        job.parent_job = parent
         yield job
 
 
@@ -114,10 +163,40 @@ def change(job: BatchJob, **changes: Any) -> bool:
     )
     if not unchanged.update(**changes):
         return False
+    _assign(job, changes)
+    return True
+
+
+def move_many(
+    jobs: Sequence[BatchJob], status: str, keep: Collection[str] = (), **changes: Any
+) -> None:
+    """Like ``move``, for locked jobs, many to a statement. The columns in ``keep`` stay."""
+    for job in jobs:
+        if job.status not in SOURCES[status]:
+            raise InvalidTransitionError(f"{job} is {job.status}, so it can't become {status}.")
+    emptied = {name: empty for name, empty in _EMPTIED.items() if name not in keep}
+    emptied["finished_at"] = timezone.now() if status in FINISHED else None
+    change_many(jobs, **emptied | changes, status=str(status))
+    for job in jobs:
+        notify.status(job)
+
+
+def change_many(jobs: Sequence[BatchJob], **changes: Any) -> None:
+    """Set columns of locked jobs, many to a statement."""
+    for batch in batches(jobs):
+        BatchJob.objects.filter(pk__in=[job.pk for job in batch]).update(**changes)
+    for job in jobs:
+        _assign(job, changes)
+
+
+def _assign(job: BatchJob, changes: dict[str, Any]) -> None:
     for name, value in changes.items():
         # Only the database knows what its clock read, but the column is no longer empty.
         setattr(job, name, 0.0 if isinstance(value, Combinable) else value)
-    return True
+
+
+def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
 
 
 def record(job: BatchJob, kind: EventKind, **fields: Any) -> BatchJobEvent:
@@ -129,9 +208,20 @@ def record_many(
     job: BatchJob, kind: EventKind, each: Iterable[dict[str, Any]]
 ) -> list[BatchJobEvent]:
     """Add an event for each dict of fields, many to a statement."""
-    position = {"step": job.current_step or "", "step_index": job.steps_done, "cursor": job.cursor}
-    events = [BatchJobEvent(job_id=job.pk, kind=kind.value, **position | fields) for fields in each]
+    return _record(kind, [(job, fields) for fields in each])
+
+
+def record_each(jobs: Iterable[BatchJob], kind: EventKind, **fields: Any) -> None:
+    """Add the same event to many jobs, many to a statement."""
+    _record(kind, [(job, fields) for job in jobs])
+
+
+def _record(kind: EventKind, wanted: list[tuple[BatchJob, dict[str, Any]]]) -> list[BatchJobEvent]:
+    events = []
+    for job, fields in wanted:
+        where = {"step": job.current_step or "", "step_index": job.steps_done, "cursor": job.cursor}
+        events.append(BatchJobEvent(job_id=job.pk, kind=kind.value, **where | fields))
     BatchJobEvent.objects.bulk_create(events, batch_size=BATCH)
-    for event in events:
+    for (job, _), event in zip(wanted, events, strict=True):
         notify.event(job, event)
     return events

@@ -127,7 +127,7 @@ def test_a_bad_way_to_start_is_refused(define, using, error, message):
 def test_once_per_gives_one_job_for_each_type_and_exact_text(define):
     billing, other = define(lambda self, n: None), define(lambda self, n: None)
     first = finish(billing.using(once_per="jan").enqueue(1))
-    again = billing.using(once_per="jan").enqueue(2)
+    again = billing.using(once_per="jan").enqueue(1)
     for job_type, text in [(billing, "Jan"), (billing, "jan "), (other, "jan")]:
         job_type.using(once_per=text).enqueue(3)
 

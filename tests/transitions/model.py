@@ -43,6 +43,10 @@ class Job:
     def has_running_shares(self):
         return any(share.status == "running" for share in self.shares)
 
+    @property
+    def waits_for_failed_share(self):
+        return self.waits_for == "shares" and any(share.status == "failed" for share in self.shares)
+
     def claim(self):
         if not (self.is_ready and self.has_its_turn):
             return False
@@ -82,7 +86,9 @@ class Job:
             return action == "cancel"
         return {
             "pause": self.status in GOING,
-            "resume": self.status in ("paused", "failed") or self.requested == "paused",
+            "resume": self.status in ("paused", "failed")
+            or self.requested == "paused"
+            or self.waits_for_failed_share,
             "cancel": self.status not in ("cancelled", "succeeded") or self.has_running_shares,
             "restart": self.status not in GOING and not self.has_running_shares,
         }[action]
@@ -97,7 +103,9 @@ class Job:
 
     def resume(self):
         self.requested = ""
-        if self.status != "running":
+        if self.waits_for == "shares":
+            self._share_out()
+        elif self.status != "running":
             self._become("enqueued", self.waits_for)
             self.crashes = self.retries = 0
 

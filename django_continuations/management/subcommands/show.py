@@ -97,7 +97,8 @@ def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
         "Job": job,
         "Status": summary.label.lower(),
         "Note": f"{summary.note} {summary.warning}".strip(),
-        "Share of" if job.is_share else "Child of": job.parent_job_id and f"job {job.parent_job_id}",
+        "Share of" if job.is_share else "Child of": job.parent_job_id
+        and f"job {job.parent_job_id}",
         "Step": shown["current_step"],
         "Cursor": _value(shown["cursor"], VALUE_LENGTH),
         "Progress": _progress(summary),
