@@ -157,7 +157,9 @@ def restart(job_id: int, from_step: str | None, actor: str) -> BatchJob:
             for name in _POSITION_COLUMNS
         }
         position.update(steps_done=index, state=before.state if before else {}, run_key=uuid4())
-        position.update(dry_run_report=children.empty_report(job))
+        kept = reached[:index]
+        counts = {step: each for step, each in (job.saved_counts or {}).items() if step in kept}
+        position.update(saved_counts=counts or None, dry_run_report=children.empty_report(job))
         enqueue.enqueue(job, **position, **children.FRESH_COUNTS)
     return job
 
@@ -165,7 +167,7 @@ def restart(job_id: int, from_step: str | None, actor: str) -> BatchJob:
 _POSITION_COLUMNS = (
     *("current_step", "cursor", "loop_position", "skip_count", "share_step", "share_plans"),
     *("progress_step", "progress_done", "progress_total", "progress_seconds"),
-    *("progress_is_estimate", "saved_counts", "joining_step_index", "wake_is_pending"),
+    *("progress_is_estimate", "joining_step_index", "wake_is_pending"),
 )
 
 

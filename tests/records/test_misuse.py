@@ -3,9 +3,12 @@
 import pytest
 from django.core.files.base import ContentFile
 from django.db import IntegrityError, connection, transaction
+from django.db.models import TextField
+from django.db.models.functions import Cast
 
 from django_continuations import InvalidValueError, signals
 from django_continuations.models import BatchJob
+from django_continuations.transitions import executions
 from tests.steps.jobs import failure, finish, run_once, trace, traces
 
 
@@ -37,13 +40,13 @@ def test_a_value_that_cannot_be_read_fails_its_job_and_is_kept(one_step, column,
 
     signals.job_failed.connect(tell, type(job))
 
+    assert executions.claim(job.pk, executions.make_token(), "") is None
+
     assert f"The job's stored {column} can't be read" in failure(job)
     with pytest.raises(InvalidValueError, match=column):
         job.resume_now()
     assert (told, traces()) == ([job.pk], [])
-    assert BatchJob.objects.extra(
-        where=[f"{connection.ops.quote_name(column)} = %s"], params=[text]
-    )
+    assert BatchJob.objects.annotate(text=Cast(column, TextField())).get().text == text
 
 
 def test_a_job_cannot_be_stored_without_being_enqueued(define):
