@@ -34,9 +34,10 @@ bench: $(TEST_VENV)/installed
 faults: $(TEST_VENV)/installed
 	exec $(<D)/bin/python -m tests.faults --database=$(DATABASE) $(ARGS)
 
-# pip has read dependency groups since 25.1.
+# pip has read dependency groups since 25.1. Compiling every module would be most of its work.
 $(VENVS)/%/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python -m pip install --quiet --upgrade "pip>=25.1"
-	$(@D)/bin/python -m pip install --quiet --editable . --group $* $(foreach pin,$(PINS),"$(pin)")
+	$(@D)/bin/python -m pip install --quiet --no-compile --upgrade "pip>=25.1"
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[excel]" --group $* \
+		$(foreach pin,$(PINS),"$(pin)")
 	touch $@

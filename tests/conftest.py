@@ -20,11 +20,22 @@ types go in a module of tests/testapp/models/ or tests/testapp/jobs/, where work
 
 import pytest
 from django.db import connections
+from hypothesis import HealthCheck, settings
 
 from tests.support.browser import open_page
 from tests.support.plugin import PROJECT
 from tests.support.servers import PgBouncer
 from tests.support.workers import Workers
+
+# The same examples in every run, and no verdict that depends on how busy the machine is.
+settings.register_profile(
+    "suite",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("suite")
 
 
 @pytest.fixture(scope="session")

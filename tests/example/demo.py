@@ -15,13 +15,15 @@ from tests.support.project import CHECKOUT
 from tests.support.waiting import wait_until
 
 EXAMPLE = CHECKOUT / "example_project"
-ORDERS = 3000
+# Enough for a deploy to come in the middle of the backfill, on a busy machine.
+ORDERS = 2000
+FEWEST_ORDERS = 1000
 
 
 class Demo:
     """`programs` maps the only names on its PATH to their files."""
 
-    def __init__(self, directory, *, programs=None):
+    def __init__(self, directory, *, programs=None, orders=FEWEST_ORDERS):
         self.temporary, path = directory / "tmp", directory / "bin"
         self.temporary.mkdir(parents=True)
         path.mkdir()
@@ -30,7 +32,7 @@ class Demo:
         self._log = directory / "output"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "example_project/demo.py", "--orders", str(ORDERS)],
+                [sys.executable, "example_project/demo.py", "--orders", str(orders)],
                 cwd=CHECKOUT,
                 env={**os.environ, "PATH": str(path), "TMPDIR": str(self.temporary)},
                 stdin=subprocess.DEVNULL,

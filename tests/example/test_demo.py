@@ -36,7 +36,7 @@ def log_in(page, demo):
 
 @pytest.mark.parametrize("server", ["redis-server", "fakeredis"])
 def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_demo, server):
-    demo = start_demo(programs=None if server == "fakeredis" else real_redis())
+    demo = start_demo(programs=None if server == "fakeredis" else real_redis(), orders=ORDERS)
     assert demo.wait_for(r"Started (\S+)\.") == server
 
     site = demo.wait_for(r"Admin: +(http://127\.0\.0\.1:\d+)")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import unittest
 from collections import Counter, defaultdict
 
 import pytest
@@ -12,6 +13,7 @@ from tests.support.project import DATABASE_SERVERS, Project
 pytest_plugins = ["tests.support.scheduling"]
 
 PROJECT = pytest.StashKey[Project]()
+DATABASE_FIXTURES = {"db", "django_db_setup", "live_server", "project", "transactional_db"}
 LEFT_OUT = "Left out: "
 
 
@@ -21,6 +23,11 @@ def pytest_addoption(parser):
         choices=list(DATABASE_SERVERS),
         default="sqlite",
         help="The database to run on. The run starts its own server.",
+    )
+    parser.addoption(
+        "--only-database-tests",
+        action="store_true",
+        help="Leave out the tests that use no database, and those that drive a browser.",
     )
 
 
@@ -44,7 +51,9 @@ def pytest_report_header(config):
 def pytest_collection_modifyitems(config, items):
     kept, deselected = [], []
     for item in items:
-        (kept if applies_to(item, config.option.database) else deselected).append(item)
+        is_wanted = not config.option.only_database_tests or database_matters(item)
+        is_kept = applies_to(item, config.option.database) and is_wanted
+        (kept if is_kept else deselected).append(item)
     config.hook.pytest_deselected(items=deselected)
     items[:] = kept
 
@@ -63,6 +72,19 @@ def applies_to(item, database):
     if "database_server" in item.fixturenames:
         databases -= {"sqlite"}
     return database in databases
+
+
+def database_matters(item):
+    if item.get_closest_marker("databases"):
+        return True
+    # What a page reads from the database is also tested without a browser.
+    if "page" in item.fixturenames:
+        return False
+    return bool(
+        DATABASE_FIXTURES.intersection(item.fixturenames)
+        or item.get_closest_marker("django_db")
+        or (item.cls and issubclass(item.cls, unittest.TestCase))
+    )
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -12,15 +13,30 @@ from tests.support.programs import find_program
 def test_needs_it():
     find_program("no-such-server", install="the server")
 """
+WAYS_TO_A_DATABASE = """
+import pytest
+from django.test import TestCase
+
+def test_none(): ...
+def test_browser(page): ...
+def test_fixture(admin_user): ...
+def test_processes(project): ...
+
+@pytest.mark.django_db
+def test_marker(): ...
+
+class Tests(TestCase):
+    def test_class(self): ...
+"""
 
 
 @pytest.fixture
 def run_pytest(tmp_path):
-    def run(source, **env):
+    def run(source, *options, **env):
         path = tmp_path / "test_sample.py"
         path.write_text(source)
         return subprocess.run(
-            [sys.executable, "-m", "pytest", "-c", "pyproject.toml", path],
+            [sys.executable, "-m", "pytest", "-c", "pyproject.toml", *options, path],
             cwd=CHECKOUT,
             env={**os.environ, **env},
             capture_output=True,
@@ -48,3 +64,10 @@ def test_a_misspelt_database_is_refused_rather_than_never_run(run_pytest):
 
     assert result.returncode == pytest.ExitCode.USAGE_ERROR
     assert "not ['postgres']" in result.stderr
+
+
+def test_database_tests_are_found_however_they_ask_for_the_database(run_pytest):
+    result = run_pytest(WAYS_TO_A_DATABASE, "--only-database-tests", "--collect-only", "--quiet")
+
+    found = set(re.findall(r"::test_(\w+)", result.stdout))
+    assert found == {"class", "fixture", "marker", "processes"}
