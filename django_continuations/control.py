@@ -37,8 +37,8 @@ def pause(job: BatchJob, actor: str) -> None:
 
 def cancel(job: BatchJob, actor: str, *, force: bool) -> None:
     if force and not job.parent_job_id:
-        for pulse in liveness.pulses(takeover.family(job)):
-            takeover.evict(pulse.token)
+        for running in liveness.running(takeover.family(job)):
+            takeover.evict(running.token)
     actions.cancel(job.pk, storable(actor), force=force)
     takeover.recover_family(job)
     _refresh(job)

@@ -33,7 +33,7 @@ class Report:
 def report(*, overdue_after: timedelta = OVERDUE_AFTER) -> Report:
     jobs = BatchJob.objects.order_by("id")
     running = jobs.filter(status=Status.RUNNING)
-    dead_tokens = [pulse.token for pulse in liveness.dead(running.values_list("id", flat=True))]
+    dead_tokens = [job.token for job in liveness.dead(running.values_list("id", flat=True))]
     late = Clock() - overdue_after.total_seconds()
     overdue = (
         Q(message_sent_at__lte=late)

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import django_rq
 from django.conf import settings
-from redis import RedisError
+from redis import ConnectionPool, Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
+from redis.sentinel import SentinelConnectionPool
 from rq import Queue
 
 if TYPE_CHECKING:
@@ -102,11 +103,18 @@ def _config(name: str) -> dict[str, Any]:
 @cache
 def _queue(name: str, config: str) -> Queue:
     found = django_rq.get_queue(name)
-    # A cache's pool is the project's own, and keeps its timeouts.
-    if "USE_REDIS_CACHE" not in _config(name):
-        found.connection.connection_pool.connection_kwargs.update(
-            socket_timeout=TIMEOUT_SECONDS,
-            socket_connect_timeout=TIMEOUT_SECONDS,
-            retry=Retry(NoBackoff(), 0),
-        )
+    limits = {
+        "socket_timeout": TIMEOUT_SECONDS,
+        "socket_connect_timeout": TIMEOUT_SECONDS,
+        "retry": Retry(NoBackoff(), 0),
+    }
+    pool: Any = found.connection.connection_pool
+    if "USE_REDIS_CACHE" in _config(name):
+        # The cache's own pool must keep its timeouts.
+        pool = ConnectionPool(connection_class=pool.connection_class, **pool.connection_kwargs)
+        found.connection = Redis(connection_pool=pool)
+    elif isinstance(pool, SentinelConnectionPool):
+        for sentinel in pool.sentinel_manager.sentinels:
+            sentinel.connection_pool.connection_kwargs.update(limits)
+    pool.connection_kwargs.update(limits)
     return found

@@ -1,6 +1,10 @@
-"""What Redis can tell about whether an execution's process exists."""
+"""An execution's subscription in Redis, by which other machines can tell that its process exists.
 
-from collections.abc import Callable
+The kernel closes it when the process dies. A pause of the network leaves it open.
+"""
+
+import re
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -8,91 +12,86 @@ from redis import RedisError
 
 from django_continuations.broker import messages
 
-VOUCH_EVERY_SECONDS = 5
-VOUCH_SECONDS = 20
-RENEW_SECONDS = 0.5
+RETRY_SECONDS = 1.0
 
 
 class Presence:
-    """A subscription, which the kernel ends together with the process."""
-
     def __init__(self, queue_name: str, token: str) -> None:
+        # Which run of the Redis server has the subscription, or "" while there is none.
+        self.run = ""
+        self.is_evicted = False
         self._queue_name = queue_name
         self._token = token
-        self._subscription: Any = None
-        self._run = ""
-        self._vouched_at = monotonic()
+        self._connection: Any = None
+        self._retry_at = 0.0
 
-    def renew(self) -> str:
-        """Subscribe if need be. Return the run of Redis that it counts on, or "" for none."""
+    def subscribe(self) -> None:
+        if self.run or monotonic() < self._retry_at:
+            return
+        self._retry_at = monotonic() + RETRY_SECONDS
         try:
-            if self._subscription is None:
-                redis = _redis(self._queue_name)
-                run = _run(redis)
-                self._subscription = redis.pubsub()
-                self._subscription.subscribe(_channel(self._token))
-                self._run = run
-            # Reading is what notices a connection that was dropped.
-            self._subscription.get_message()
-            if monotonic() - self._vouched_at > RENEW_SECONDS:
-                vouch(self._queue_name, self._token)
-                self._vouched_at = monotonic()
+            # Not redis-py's PubSub, which would reconnect without saying so.
+            pool = _redis(self._queue_name).connection_pool
+            self._connection = connection = pool.connection_class(**pool.connection_kwargs)
+            connection.connect()
+            connection.send_command("INFO", "server")
+            found = re.search(r"run_id:(\w+)", str(connection.read_response()))
+            connection.send_command("SUBSCRIBE", _channel(self._token))
+            self._read()
+            self.run = found[1] if found else ""
+        except RedisError:
+            pass
+        if not self.run:
+            self.close()
+
+    def listen(self) -> None:
+        """Notice an eviction or a dropped connection, without waiting for either."""
+        try:
+            if self.run and self._connection.can_read():
+                self._read()
+                self.is_evicted = True
         except RedisError:
             self.close()
-        return self._run
 
     def close(self) -> None:
-        subscription, self._subscription, self._run = self._subscription, None, ""
-        if subscription is not None:
-            subscription.close()
+        """In a forked child, this closes only the child's copy of the socket."""
+        connection, self._connection, self.run = self._connection, None, ""
+        if connection is not None:
+            connection.disconnect()
+
+    def _read(self) -> None:
+        self._connection.read_response(push_request=True)
 
 
-class Inquiry:
-    """Questions about executions. A Redis that fails is asked no more, as each try may hang."""
+class Subscriptions:
+    """Looks up executions' subscriptions. A Redis that fails is not asked again, as it may hang."""
 
     def __init__(self) -> None:
         self._out_of_reach: set[str] = set()
 
-    def has_left(self, queue_name: str, token: str, run: str) -> bool:
-        """Tell whether a subscription is gone. After a restart of Redis, that means nothing."""
-
-        def question(redis: Any) -> bool:
-            ((_, subscribers),) = redis.pubsub_numsub(_channel(token))
-            return not subscribers and _run(redis) == run
-
-        return bool(run) and self._ask(queue_name, question)
-
-    def is_vouched_for(self, queue_name: str, job_id: int, token: str) -> bool:
-        return self._ask(queue_name, lambda redis: redis.exists(_voucher(job_id), _voucher(token)))
-
-    def _ask(self, queue_name: str, question: Callable[[Any], object]) -> bool:
+    def exists(self, queue_name: str, token: str, run: str) -> bool | None:
+        """Return None if Redis can't tell, as when it has restarted since ``run``."""
+        if not run or queue_name in self._out_of_reach:
+            return None
         try:
-            return queue_name not in self._out_of_reach and bool(question(_redis(queue_name)))
+            redis = _redis(queue_name)
+            ((_, subscribers),) = redis.pubsub_numsub(_channel(token))
+            if subscribers or redis.info("server").get("run_id") == run:
+                return bool(subscribers)
         except RedisError:
             self._out_of_reach.add(queue_name)
-            return False
+        return None
 
 
-def vouch(queue_name: str, subject: int | str) -> None:
-    """Say that an execution is running, for times when it can't beat.
-
-    A horse's parent does so by the job's id, since the horse may hold the GIL. The execution does
-    so by its token, since its own transaction may hold the job's row.
-    """
-    _redis(queue_name).set(_voucher(subject), 1, ex=VOUCH_SECONDS)
+def evict(queue_name: str, token: str) -> None:
+    """Tell an execution that it is losing its job, sooner than its next heartbeat would."""
+    with suppress(RedisError):
+        _redis(queue_name).publish(_channel(token), "evicted")
 
 
 def _redis(queue_name: str) -> Any:
     return messages.queue(queue_name).connection
 
 
-def _run(redis: Any) -> str:
-    return str(redis.info("server").get("run_id", ""))
-
-
 def _channel(token: str) -> str:
     return f"continuations:presence:{token}"
-
-
-def _voucher(subject: int | str) -> str:
-    return f"continuations:vouched:{subject}"

@@ -9,6 +9,11 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from django.db import connections
+
+from django_continuations import forks
+from django_continuations.broker.presence import Presence
+
 logger = logging.getLogger("django_continuations")
 
 
@@ -18,9 +23,15 @@ class WorkerContext:
     # A work horse, which exists for this execution alone.
     disposable: bool = False
     stopping: bool = False
-    # The run of Redis on which this process holds a subscription.
-    presence_run: str = ""
     on_stop: Callable[[], None] = lambda: None
+    presence: Presence | None = None
+    # Looks for a stop that no signal has brought. The first must never block; the second may.
+    poll: Callable[[], None] = lambda: None
+    poll_redis: Callable[[], None] = lambda: None
+
+    @property
+    def presence_run(self) -> str:
+        return self.presence.run if self.presence else ""
 
     def stop(self) -> None:
         """Have the execution stop at its next checkpoint. Safe in a thread or a handler."""
@@ -34,18 +45,21 @@ def handling(signum: int, handler: Callable[[int, FrameType | None], Any]) -> It
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signum, handler)
+    previous = signal.signal(signum, handler) or signal.SIG_DFL
+    # terminate() must end a process that the job has forked, whatever the worker does on SIGTERM.
+    for_child = signal.SIG_DFL if signum == signal.SIGTERM else previous
     try:
-        yield
+        with forks.in_child(lambda: signal.signal(signum, for_child)):
+            yield
     finally:
         # RQ swaps in its own after the first signal, and that one must stay.
         if signal.getsignal(signum) == handler:
-            signal.signal(signum, signal.SIG_DFL if previous is None else previous)
+            signal.signal(signum, previous)
 
 
 @contextmanager
 def repeating(
-    seconds: float, action: Callable[[], None], then: Callable[[], None] = lambda: None
+    seconds: float, action: Callable[[], None], then: Callable[[], None] = connections.close_all
 ) -> Iterator[None]:
     """Call ``action`` in a thread at intervals during the block, and ``then`` there at its end."""
     done = threading.Event()

@@ -1,30 +1,31 @@
 """The threads beside an execution: one paces and watches it, one shows that it is alive."""
 
+import os
 import signal
 import sqlite3
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from time import monotonic
 from types import FrameType
 
-from django.db import Error, connections
-
-from django_continuations import conf, db
-from django_continuations.db import Clock
+from django_continuations import conf, forks
 from django_continuations.exceptions import Interrupt, StallError
 from django_continuations.execution.context import handling, repeating
+from django_continuations.execution.lease import LeaseKeeper
 from django_continuations.execution.pacing import TICK_SECONDS
 from django_continuations.execution.store import ProgressStore
-from django_continuations.models import BatchJob
-from django_continuations.recovery import lockfile
-from django_continuations.recovery.liveness import HEARTBEAT_SECONDS
+from django_continuations.recovery import db_sessions
 from django_continuations.steps.continuation import Continuation
 from django_continuations.steps.position import Reason
 
 # Breaks into hung code. It is ignored by default, and neither RQ nor Django uses it.
-ABORT_SIGNAL = signal.SIGURG
+# Windows has no such signal.
+ABORT_SIGNAL: int = getattr(signal, "SIGURG", 0)
 GRACE_SECONDS = 1.0
+EXIT_SECONDS = 10.0
 
 
 class Monitor:
@@ -37,6 +38,9 @@ class Monitor:
         self._journal = journal
         self._continuation = continuation
         self._abandon = abandon
+        self._context = journal.host
+        self._lease = LeaseKeeper(journal, self._context)
+        self._pid = os.getpid()
         self._thread_id = threading.get_ident()
         timeout = conf.of(journal.job, "stall_timeout")
         self._stall_seconds = None if timeout is None else conf.seconds(timeout)
@@ -47,30 +51,35 @@ class Monitor:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.enter_context(repeating(TICK_SECONDS, self._tick, then=connections.close_all))
-            if lockfile.is_sole_witness():
-                stack.enter_context(repeating(HEARTBEAT_SECONDS, self._touch))
-            # Another connection can't see a job that a TestCase has not committed.
-            elif not db.in_test_case(self._journal.connection):
-                beating = repeating(HEARTBEAT_SECONDS / 2, self._beat, then=connections.close_all)
-                stack.enter_context(beating)
+        with (
+            forks.in_child(db_sessions.disown_all),
+            repeating(TICK_SECONDS, self._tick),
+            repeating(TICK_SECONDS, self._lease.keep),
+        ):
             yield
 
     @contextmanager
     def performing(self) -> Iterator[None]:
         """Mark the time in which the job's own code runs, and may be broken into."""
         self._continuation.attended_at = monotonic()
-        with handling(ABORT_SIGNAL, self._raise_abort):
+        with handling(ABORT_SIGNAL, self._raise_abort) if ABORT_SIGNAL else nullcontext():
             self._is_performing = True
             try:
                 yield
             finally:
                 self._is_performing = False
+                if os.getpid() != self._pid:
+                    _exit_forked_child()
 
     def _tick(self) -> None:
         continuation, now = self._continuation, monotonic()
         continuation.nudge()
+        self._context.poll()
+        if self._journal.is_replaced:
+            self._replaced_at = self._replaced_at or now
+            # It may be hanging on a connection, and its worker has other jobs to run.
+            if self._context.disposable and now > self._replaced_at + EXIT_SECONDS:
+                os._exit(1)
         if not self._is_performing:
             return
         if self._abort is None:
@@ -84,8 +93,7 @@ class Monitor:
             self._abandon(self._abort)
 
     def _reason_to_abort(self, now: float) -> BaseException | None:
-        if self._journal.is_replaced:
-            self._replaced_at = self._replaced_at or now
+        if self._replaced_at:
             return Interrupt(Reason.REPLACED) if now > self._replaced_at + GRACE_SECONDS else None
         # Only the first checkpoint after a tick notes the time.
         quiet = now - self._continuation.attended_at - 2 * TICK_SECONDS
@@ -96,7 +104,8 @@ class Monitor:
         return None
 
     def _break_in(self) -> None:
-        signal.pthread_kill(self._thread_id, ABORT_SIGNAL)
+        if ABORT_SIGNAL:
+            signal.pthread_kill(self._thread_id, ABORT_SIGNAL)
         # A signal's handler would wait for the end of SQLite's query.
         for connection in self._continuation.connections:
             if isinstance(driver := connection.connection, sqlite3.Connection):
@@ -107,23 +116,11 @@ class Monitor:
         if self._is_performing and self._abort:
             raise self._abort
 
-    def _touch(self) -> None:
-        if not lockfile.touch(self._journal.token):
-            self._journal.is_replaced = True
 
-    def _beat(self) -> None:
-        journal = self._journal
-        # Saves count as beats, so a job that checkpoints often needs no second connection.
-        if monotonic() - journal.beat_at < HEARTBEAT_SECONDS:
-            return
-        if not journal.row_lock.acquire(blocking=False):
-            return
-        try:
-            journal.beat_at = monotonic() - HEARTBEAT_SECONDS / 4
-            owned = BatchJob.objects.filter(pk=journal.job.pk, execution_token=journal.token)
-            if not owned.update(heartbeat_at=Clock(), presence_run=journal.host.presence_run):
-                journal.is_replaced = True
-        except Error:
-            connections.close_all()
-        finally:
-            journal.row_lock.release()
+def _exit_forked_child() -> None:
+    """End a child of ``os.fork()`` that left the job's code, before it can record an outcome."""
+    error = sys.exception()
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        os._exit(error.code or 0)
+    traceback.print_exc()
+    os._exit(1)

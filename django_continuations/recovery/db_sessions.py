@@ -1,69 +1,94 @@
-"""Marks a worker's database session, so that a takeover can end it.
+"""Marks an execution's database sessions, so that a takeover can find and end them.
 
 A frozen process keeps its open transaction, and that transaction's locks would block whoever
 takes the job over.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import Error, connections
 from django.db.backends.signals import connection_created
 
-from django_continuations import db
+from django_continuations import db, forks
+
+logger = logging.getLogger("django_continuations")
+
+
+class _Statements(NamedTuple):
+    mark: str
+    unmark: str
+    # Each marked session that may hold locks, and whether it is running a statement.
+    find: str
+    end: str
+
 
 # application_name follows a client through PgBouncer, where a session lock would not.
 _OWN_NAME = "split_part(current_setting('application_name'), ' job:', 1)"
-_MARK = {
-    "postgresql": f"SELECT set_config('application_name', left({_OWN_NAME}, 26) || %s, false)",
-    "mysql": "SELECT GET_LOCK(%s, 1)",
-}
-_UNMARK = {
-    "postgresql": f"SELECT set_config('application_name', {_OWN_NAME}, false), %s",
-    "mysql": "SELECT RELEASE_LOCK(%s)",
-}
-_FIND = {
-    "postgresql": (
-        "SELECT pid FROM pg_stat_activity WHERE right(application_name, 37) = %s"
-        " AND xact_start IS NOT NULL AND pid <> pg_backend_pid()"
+_STATEMENTS = {
+    "postgresql": _Statements(
+        mark=f"SELECT set_config('application_name', left({_OWN_NAME}, 26) || %s, false)",
+        unmark=f"SELECT set_config('application_name', {_OWN_NAME}, false), %s",
+        find="SELECT pid, state NOT LIKE 'idle%%' FROM pg_stat_activity"
+        " WHERE right(application_name, 37) = %s AND state <> 'idle' AND pid <> pg_backend_pid()",
+        end="SELECT pg_terminate_backend(%s)",
     ),
-    "mysql": "SELECT NULLIF(IS_USED_LOCK(%s), CONNECTION_ID())",
+    "mysql": _Statements(
+        mark="SELECT GET_LOCK(CONCAT(%s, CONNECTION_ID()), 0)",
+        unmark="SELECT RELEASE_LOCK(CONCAT(%s, CONNECTION_ID()))",
+        find="SELECT id, command <> 'Sleep' FROM information_schema.processlist"
+        " WHERE IS_USED_LOCK(CONCAT(%s, id)) AND id <> CONNECTION_ID()",
+        end="KILL %s",
+    ),
 }
-_END = {"postgresql": "SELECT pg_terminate_backend(%s)", "mysql": "KILL %s"}
+
+# What a forked child has from its parent. Left to be collected, it would be closed for both.
+_inherited: list[object] = []
+
+
+def mark(token: str) -> None:
+    """Mark this thread's session as one of the execution's."""
+    _run("mark", _label(token))
 
 
 @contextmanager
 def marked(token: str, *, reused: bool) -> Iterator[None]:
+    """Keep this thread's session marked during the block, also if it reconnects."""
     own = db.connection()
-    if own.vendor not in _MARK:
-        yield
-        return
 
     def mark_again(connection: Any, **kwargs: Any) -> None:
         if connection is own:
             # The server may not have noticed that the old one is gone, and still hold its locks.
             end(token)
-            _run(_MARK, _mark(token))
+            mark(token)
 
-    _run(_MARK, _mark(token))
+    mark(token)
     connection_created.connect(mark_again)
     try:
-        yield
+        with forks.in_child(lambda: connection_created.disconnect(mark_again)):
+            yield
     finally:
         connection_created.disconnect(mark_again)
         if reused:
             with suppress(Error):
-                _run(_UNMARK, _mark(token))
+                _run("unmark", _label(token))
 
 
 def end(token: str) -> None:
-    if db.connection().vendor in _MARK:
-        # The session may be gone already, or another role's.
-        with suppress(Error), db.transaction():
-            for (session,) in _run(_FIND, _mark(token)):
-                if session:
-                    _run(_END, session)
+    try:
+        with _finding(token) as sessions:
+            for session, _ in sessions:
+                _run("end", session)
+    except Error as error:
+        logger.info("A database session of an old execution could not be ended: %s", error)
+
+
+def is_executing(token: str) -> bool:
+    """Tell whether the server is running a statement for the execution."""
+    with _finding(token) as sessions:
+        return any(is_active for _, is_active in sessions)
 
 
 def close_all() -> None:
@@ -81,12 +106,40 @@ def close_dropped() -> None:
             connection.close()
 
 
-def _mark(token: str) -> str:
+def disown_all() -> None:
+    """In a forked child, leave the connections to the parent, so that the child opens its own."""
+    for connection in connections.all(initialized_only=True):
+        if not db.in_test_case(connection) and not getattr(connection, "is_in_memory_db", bool)():
+            pools = getattr(connection, "_connection_pools", {})
+            _inherited.append((connection.connection, pools.pop(connection.alias, None)))
+            connection.connection = None
+            del connections[connection.alias]
+
+
+@contextmanager
+def _finding(token: str) -> Iterator[list[Any]]:
+    connection = db.connection()
+    if connection.vendor not in _STATEMENTS:
+        yield []
+        return
+    with db.transaction():
+        if connection.settings_dict["OPTIONS"].get("assume_role"):
+            # Only the role that logged in may see its sessions and end them.
+            with connection.cursor() as cursor:
+                cursor.execute("SET LOCAL ROLE NONE")
+        yield _run("find", _label(token))
+        # Also in a caller's transaction, this brings the role back.
+        connection.set_rollback(True)
+
+
+def _label(token: str) -> str:
     return f" job:{token}"
 
 
-def _run(statements: dict[str, str], value: str | int) -> list[Any]:
+def _run(statement: str, value: str | int) -> list[Any]:
     connection = db.connection()
+    if connection.vendor not in _STATEMENTS:
+        return []
     with connection.cursor() as cursor:
-        cursor.execute(statements[connection.vendor], [value])
+        cursor.execute(getattr(_STATEMENTS[connection.vendor], statement), [value])
         return list(cursor.fetchall()) if cursor.description else []

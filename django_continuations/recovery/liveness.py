@@ -1,71 +1,150 @@
 """Is a running job's process alive? A slow job must never be taken for a dead one."""
 
+import time
 from collections.abc import Iterable
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from django.db.models import F
 
-from django_continuations.broker.presence import Inquiry
+from django_continuations import conf, db
+from django_continuations.broker import presence
+from django_continuations.broker.presence import Subscriptions
 from django_continuations.db import Clock
-from django_continuations.models import BatchJob, Status
-from django_continuations.recovery import lockfile
+from django_continuations.models import BatchJob, Heartbeat, Status
+from django_continuations.recovery import db_sessions, lockfile
 
-HEARTBEAT_SECONDS = 0.25
-MISSED_BEATS_SECONDS = 0.75
-LEASE_SECONDS = 30
+# An execution that has lost its subscription but lives says so in SQL within this time.
+SECOND_LOOK_SECONDS = 0.75
 
 
 class Verdict(Enum):
     ALIVE = auto()
     DEAD = auto()
-    # Nothing has been heard for the whole lease: frozen, or on a machine that vanished.
+    # Its subscription has closed. It is dead unless a heartbeat follows.
+    DISCONNECTED = auto()
+    # Nothing has been heard for the whole lease: it is frozen, cut off, or its machine vanished.
     EXPIRED = auto()
 
 
-class Heartbeat(NamedTuple):
+class RunningJob(NamedTuple):
     job_id: int
     token: str
     queue_name: str
-    presence_run: str
     runs_inline: bool
-    silence: float
+    # As of its latest save or heartbeat, whichever is later.
+    presence_run: str
+    heard_at: float
+    silent_seconds: float
+
+    @classmethod
+    def from_row(cls, row: tuple) -> Self:  # type: ignore[type-arg]
+        """Take the first four fields, the save's time and run, the heartbeat's, and the clock."""
+        job_id, token, queue_name, runs_inline, saved_at, saved_run, sent_at, sent_run, now = row
+        heard_at, run = max((saved_at or 0.0, saved_run), (sent_at or 0.0, sent_run or ""))
+        return cls(job_id, token, queue_name, runs_inline, run, heard_at, float(now) - heard_at)
 
 
-def pulses(job_ids: Iterable[int]) -> list[Heartbeat]:
-    running = BatchJob.objects.filter(pk__in=job_ids, status=Status.RUNNING).values_list(
-        *("id", "execution_token", "queue_name", "presence_run", "runs_inline"),
-        Clock() - F("heartbeat_at"),
+class SQLiteLiveness:
+    """The lock file's time is the heartbeat: a second writer would break the job's transactions."""
+
+    saves_extend_lease = False
+
+    def heartbeat_seconds(self) -> float:
+        return min(conf.sweep_interval(), conf.lease() / 6)
+
+    def extend_lease(self, job_id: int, token: str, presence_run: str) -> bool:
+        return lockfile.touch(token)
+
+    def judge(self, job: RunningJob, subscriptions: Subscriptions) -> Verdict:
+        if lock := lockfile.look(job.token):
+            return _judge_by_lock(job, lock, lock.seconds_since_touch)
+        if lockfile.would_be_visible(job.token):
+            return Verdict.DEAD
+        if job.silent_seconds < conf.lease() or _is_subscribed(job, subscriptions):
+            return Verdict.ALIVE
+        return Verdict.EXPIRED
+
+    def evict(self, token: str) -> None:
+        lockfile.evict(token)
+
+
+class ServerLiveness:
+    """The heartbeat is in SQL, so a worker that can't reach the database can't keep a job."""
+
+    saves_extend_lease = True
+
+    def heartbeat_seconds(self) -> float:
+        return conf.lease() / 6
+
+    def extend_lease(self, job_id: int, token: str, presence_run: str) -> bool:
+        if not BatchJob.objects.filter(pk=job_id, execution_token=token).exists():
+            return False
+        values = {"sent_at": Clock(), "presence_run": presence_run}
+        if not Heartbeat.objects.filter(job_id=job_id).update(**values):
+            Heartbeat.objects.create(job_id=job_id, **values)
+        return True
+
+    def judge(self, job: RunningJob, subscriptions: Subscriptions) -> Verdict:
+        if lock := lockfile.look(job.token):
+            return _judge_by_lock(job, lock, job.silent_seconds)
+        if job.silent_seconds >= conf.lease():
+            return Verdict.EXPIRED
+        if (
+            job.silent_seconds > conf.sweep_interval()
+            and _is_subscribed(job, subscriptions) is False
+        ):
+            return Verdict.DISCONNECTED
+        return Verdict.ALIVE
+
+    def evict(self, token: str) -> None:
+        db_sessions.end(token)
+        owned = BatchJob.objects.filter(status=Status.RUNNING, execution_token=token)
+        for queue_name in owned.exclude(runs_inline=True).values_list("queue_name", flat=True):
+            presence.evict(queue_name, token)
+
+
+def strategy() -> SQLiteLiveness | ServerLiveness:
+    return SQLiteLiveness() if db.connection().vendor == "sqlite" else ServerLiveness()
+
+
+def running(job_ids: Iterable[int]) -> list[RunningJob]:
+    """Return those of the jobs that read as running, in one query."""
+    rows = BatchJob.objects.filter(pk__in=job_ids, status=Status.RUNNING).values_list(
+        *("id", "execution_token", "queue_name", "runs_inline", "heartbeat_at", "presence_run"),
+        *(F("continuation_heartbeat__sent_at"), F("continuation_heartbeat__presence_run"), Clock()),
     )
-    return [Heartbeat(*row) for row in running]
+    return [RunningJob.from_row(row) for row in rows]
 
 
 def alive(job_ids: Iterable[int]) -> set[int]:
-    """Return those of the jobs that a live process holds, in one query."""
-    inquiry = Inquiry()
-    return {pulse.job_id for pulse in pulses(job_ids) if judge(pulse, inquiry) is Verdict.ALIVE}
+    """Return those of the jobs that a live process holds."""
+    jobs = running(job_ids)
+    return {job.job_id for job in jobs} - {job.job_id for job in _dead(jobs)}
 
 
-def dead(job_ids: Iterable[int]) -> list[Heartbeat]:
-    """Return the pulses of those jobs that read as running, but that no live process holds."""
-    inquiry = Inquiry()
-    return [pulse for pulse in pulses(job_ids) if judge(pulse, inquiry) is not Verdict.ALIVE]
+def dead(job_ids: Iterable[int]) -> list[RunningJob]:
+    """Return those of the jobs that read as running, but that no live process holds."""
+    return _dead(running(job_ids))
 
 
-def judge(pulse: Heartbeat, inquiry: Inquiry | None = None) -> Verdict:
-    """Share one ``inquiry`` between many pulses, so that a Redis that hangs does so once."""
-    inquiry = inquiry or Inquiry()
-    lock = lockfile.look(pulse.token)
-    if lock and not lock.is_held:
+def _dead(jobs: list[RunningJob]) -> list[RunningJob]:
+    judge, subscriptions = strategy().judge, Subscriptions()
+    verdicts = {job: judge(job, subscriptions) for job in jobs}
+    suspects = [job for job in jobs if verdicts[job] is not Verdict.ALIVE]
+    if Verdict.DISCONNECTED in verdicts.values():
+        time.sleep(SECOND_LOOK_SECONDS)
+    # An execution that has just ended well has let go of its lock and subscription too.
+    silent = {(job.token, job.heard_at) for job in running([job.job_id for job in suspects])}
+    return [job for job in suspects if (job.token, job.heard_at) in silent]
+
+
+def _judge_by_lock(job: RunningJob, lock: lockfile.Lock, silent_seconds: float) -> Verdict:
+    if not lock.is_held:
         return Verdict.DEAD
-    silence = lock.silence if lock and lockfile.is_sole_witness() else pulse.silence
     # Nobody is waiting to take over an inline run, so it may be as slow as it likes.
-    if silence < MISSED_BEATS_SECONDS or (lock and pulse.runs_inline):
-        return Verdict.ALIVE
-    if not lock and inquiry.has_left(pulse.queue_name, pulse.token, pulse.presence_run):
-        return Verdict.DEAD
-    if silence < LEASE_SECONDS or inquiry.is_vouched_for(
-        pulse.queue_name, pulse.job_id, pulse.token
-    ):
-        return Verdict.ALIVE
-    return Verdict.EXPIRED
+    return Verdict.ALIVE if job.runs_inline or silent_seconds < conf.lease() else Verdict.EXPIRED
+
+
+def _is_subscribed(job: RunningJob, subscriptions: Subscriptions) -> bool | None:
+    return subscriptions.exists(job.queue_name, job.token, job.presence_run)

@@ -1,80 +1,73 @@
-"""A file lock for each execution. The kernel frees it with the process, so it is a sure witness.
+"""A file lock for each execution. The kernel frees it with the process, so it proves a death.
 
-With SQLite it lies beside the database, and its time is the heartbeat: a second writer would
-break the job's own transactions. With a database server it helps only on the same host.
+With SQLite it lies beside the database. With a database server it lies in the temporary directory,
+if there is one, and helps only on the same machine.
 """
 
-import fcntl
 import os
 import socket
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
+from zlib import crc32
 
-from django_continuations import db
+from django.core.files import locks
 
-_held: set[int] = set()
+from django_continuations import db, forks
 
 
-class Sighting(NamedTuple):
+class Lock(NamedTuple):
     is_held: bool
-    silence: float
+    seconds_since_touch: float
 
 
-def is_sole_witness() -> bool:
-    return db.connection().vendor == "sqlite"
+def with_directory(token: str) -> str:
+    """End a token with a checksum of the directory that its lock will be in."""
+    with suppress(OSError):
+        directory = _path(token).parent.stat()
+        return f"{token[:23]}-{crc32(f'{directory.st_dev}:{directory.st_ino}'.encode()):08x}"
+    return token
 
 
-def path(token: str) -> Path:
-    if is_sole_witness() and not db.is_in_memory():
-        file = _sqlite_file(str(db.connection().settings_dict["NAME"]))
-        return Path(f"{file}-{token}.lock")
-    return Path(tempfile.gettempdir(), f"django-continuations-{socket.gethostname()}-{token}.lock")
+def would_be_visible(token: str) -> bool:
+    """False if the lock is in another directory, as when containers share only SQLite's file."""
+    return "-" not in token or with_directory(token) == token
 
 
 @contextmanager
 def holding(token: str) -> Iterator[None]:
-    try:
-        descriptor = os.open(path(token), os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
-    except OSError:
-        if is_sole_witness():
-            raise
-        descriptor = None
-    if descriptor is None:
-        # A read-only container: the other witnesses will do.
-        yield
-        return
-    _held.add(descriptor)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        remove(token)
-        _held.discard(descriptor)
-        os.close(descriptor)
-
-
-def look(token: str) -> Sighting | None:
-    """Return None where the file can't tell."""
-    for name in _names(token):
+    with ExitStack() as stack:
+        stack.callback(remove, token)
         try:
-            return _sighting(name)
-        except FileNotFoundError:
-            continue
+            file = stack.enter_context(_path(token).open("xb", buffering=0))
+            locks.lock(file, locks.LOCK_EX)
+            # A process that the job forks would keep a dead execution looking alive.
+            stack.enter_context(forks.in_child(file.close))
         except OSError:
-            return None
-    return Sighting(False, 0.0) if is_sole_witness() else None
+            if db.connection().vendor == "sqlite":
+                raise
+            remove(token)
+        yield
+
+
+def look(token: str) -> Lock | None:
+    """Return None if there is no such file here."""
+    for is_evicted in (False, True):
+        with suppress(OSError), _path(token, is_evicted).open("rb") as file:
+            age = time.time() - os.fstat(file.fileno()).st_mtime
+            return Lock(not locks.lock(file, locks.LOCK_SH | locks.LOCK_NB), age)
+    return None
 
 
 def touch(token: str) -> bool:
-    """Beat, and tell whether the holder is still welcome."""
+    """Set the file's time to now. Return False if its holder has been evicted."""
     try:
-        os.utime(path(token))
+        os.utime(_path(token))
     except FileNotFoundError:
         return False
     return True
@@ -85,40 +78,24 @@ def evict(token: str) -> None:
     if (lock := look(token)) and not lock.is_held:
         return remove(token)
     with suppress(OSError):
-        os.rename(*_names(token))
+        _path(token).rename(_path(token, is_evicted=True))
 
 
 def remove(token: str) -> None:
-    for name in _names(token):
+    for is_evicted in (False, True):
         with suppress(OSError):
-            name.unlink()
+            _path(token, is_evicted).unlink()
+
+
+def _path(token: str, is_evicted: bool = False) -> Path:
+    """Raise ``OSError`` if there is no temporary directory."""
+    name = f"{token}.{'evicted' if is_evicted else 'lock'}"
+    if db.connection().vendor == "sqlite" and not db.is_in_memory():
+        return Path(f"{_sqlite_file(str(db.connection().settings_dict['NAME']))}-{name}")
+    return Path(tempfile.gettempdir(), f"django-continuations-{socket.gethostname()}-{name}")
 
 
 @cache
 def _sqlite_file(name: str) -> str:
     """Resolve a name once, since a job may change the working directory."""
     return os.path.realpath(unquote(urlsplit(name).path) if name.startswith("file:") else name)
-
-
-def _names(token: str) -> tuple[Path, Path]:
-    name = path(token)
-    return name, name.with_suffix(".evicted")
-
-
-def _sighting(name: Path) -> Sighting:
-    with name.open("rb") as file:
-        silence = time.time() - os.fstat(file.fileno()).st_mtime
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return Sighting(True, silence)
-        return Sighting(False, silence)
-
-
-def _let_go_in_child() -> None:
-    # A process that the job forks would otherwise keep a dead execution looking alive.
-    while _held:
-        os.close(_held.pop())
-
-
-os.register_at_fork(after_in_child=_let_go_in_child)

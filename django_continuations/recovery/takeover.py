@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from django_continuations.models import BatchJob, BatchJobExecution, EventKind, Status
-from django_continuations.recovery import db_sessions, liveness, lockfile
+from django_continuations.exceptions import ExecutionLostError
+from django_continuations.models import BatchJob, EventKind, Status
+from django_continuations.recovery import liveness, lockfile
 from django_continuations.transitions import executions, policy, rows
 
 
@@ -18,15 +19,7 @@ def recover_family(job: BatchJob) -> list[int]:
 
 def recover_dead(job_ids: Iterable[int]) -> list[int]:
     """Recover those of the jobs whose process is dead, and return their ids."""
-    return [pulse.job_id for pulse in liveness.dead(job_ids) if recover(pulse.job_id, pulse.token)]
-
-
-def recover_worker(job_id: int, worker_name: str) -> None:
-    """Recover a job for a worker that has seen its horse die, and so needs no witness."""
-    for pulse in liveness.pulses([job_id]):
-        latest = BatchJobExecution.objects.filter(job_id=job_id).last()
-        if latest and latest.worker_name == worker_name:
-            recover(job_id, pulse.token)
+    return [job.job_id for job in liveness.dead(job_ids) if recover(job.job_id, job.token)]
 
 
 def recover(job_id: int, token: str, *, wait: bool = True) -> bool:
@@ -48,9 +41,21 @@ def recover(job_id: int, token: str, *, wait: bool = True) -> bool:
     return True
 
 
+def fail_unclaimed(job_id: int, traceback: str) -> None:
+    """Fail an enqueued job whose messages keep failing before they can claim it."""
+    cause = traceback.strip().rpartition("\n")[2] or "RQ gave no reason."
+    error = ExecutionLostError(f"Workers took the job, but could not start it: {cause}")
+    error.add_note(traceback)
+    stored = BatchJob.objects.filter(pk=job_id).only("parent_job").first()
+    if stored is None:
+        return
+    with executions.family_transaction(stored) as parent:
+        if claim := executions.claim(job_id, executions.make_token(), ""):
+            ending = executions.Ending(EventKind.FAILED, error=error)
+            decision = policy.decide(claim.job, ending)
+            executions.end(claim.job, parent, claim.execution.pk, ending, decision)
+
+
 def evict(token: str) -> None:
-    """Free the database locks of an execution that is about to lose its job."""
-    db_sessions.end(token)
-    if lockfile.is_sole_witness():
-        # SQLite has no sessions to end, so the execution is asked to end itself.
-        lockfile.evict(token)
+    """Tell an execution that it is about to lose its job, and free its database locks."""
+    liveness.strategy().evict(token)

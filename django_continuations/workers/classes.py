@@ -1,11 +1,12 @@
 """RQ worker classes that also recover jobs and end waits. ``Worker`` is the default."""
 
+import json
 import logging
 import os
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -13,14 +14,16 @@ from typing import TYPE_CHECKING, Any
 import redis
 import rq
 from django.conf import settings
-from rq import worker_registration
+from redis.exceptions import OutOfMemoryError
 from rq.exceptions import StopRequested
 from rq.job import Job
 
-from django_continuations import db
-from django_continuations.broker import messages, presence
-from django_continuations.recovery import db_sessions, takeover
-from django_continuations.workers import sweeper, task
+from django_continuations import conf, control, db
+from django_continuations.broker import messages
+from django_continuations.models import BatchJob
+from django_continuations.recovery import db_sessions, liveness, takeover
+from django_continuations.workers import rq_compat, sweeper, task
+from django_continuations.workers.companion import REDIS_IS_AWAY, Companion, patience
 
 if TYPE_CHECKING:
     Base = rq.Worker
@@ -29,66 +32,68 @@ else:
 
 logger = logging.getLogger("django_continuations")
 
-_REDIS_IS_AWAY = (redis.ConnectionError, redis.TimeoutError)
+# An idle worker heeds a stop between pops: inside one, it could drop a job that Redis just gave it.
+POP_SECONDS = 1.0
+# A horse's threads run 20 times a second, unless the job's code keeps the GIL.
+STARVED_SECONDS = 0.5
 
 
 class ContinuationsWorkerMixin(Base):
-    """Sweeps between short pops and between jobs. It keeps no thread, so forks stay safe."""
+    """Stops jobs at a checkpoint, and runs a companion process that sweeps."""
 
     # RQ backs off for up to a minute, which would be the time to recover from Redis's restart.
     max_connection_wait_time = 2.0
 
     # The job whose message is in hand, if it is one of this app's.
     _job_id: int | None = None
+    _companion: Companion | None = None
     _horse_is_frozen = False
-    _is_sweeping = False
-    _last_trouble = ""
+    # While it waits for a job: until when RQ's record of this worker is fresh enough.
+    _quiet_until = 0.0
 
     def dequeue_job_and_maintain_ttl(self, timeout: Any, max_idle_time: Any = None) -> Any:
         if timeout is None:
             return self._pop_in_burst()
         idle_since = time.monotonic()
-        while max_idle_time is None or time.monotonic() - idle_since < max_idle_time:
-            with self._sweeping():
-                if self._sweeper:
-                    self._sweeper.take_turn()
-            try:
-                if result := self._pop(sweeper.TURN_SECONDS):
-                    return result
-            except _REDIS_IS_AWAY:
-                time.sleep(sweeper.TURN_SECONDS)
-        return None
-
-    def prepare_execution(self, job: Job) -> Any:
-        execution = super().prepare_execution(job)
-        # RQ notes a stop, for the job to read, only from now on.
-        if self._stop_requested:
-            self.set_shutdown_requested_date()
-        return execution
+        try:
+            while max_idle_time is None or time.monotonic() - idle_since < max_idle_time:
+                if not self._start_companion():
+                    self._sweep_now()
+                try:
+                    if result := self._pop(min(POP_SECONDS, 4 * conf.sweep_interval())):
+                        return result
+                    if time.monotonic() > self._quiet_until:
+                        rq_compat.register_again(self)
+                        self._quiet_until = time.monotonic() + conf.lease() / 3
+                except (*REDIS_IS_AWAY, OutOfMemoryError):
+                    time.sleep(conf.sweep_interval())
+            return None
+        finally:
+            self._quiet_until = 0.0
 
     def execute_job(self, job: Job, queue: rq.Queue) -> None:
-        self._job_id = messages.job_id(job.id)
-        if self._job_id is None:
+        if (job_id := messages.job_id(job.id)) is None:
             super().execute_job(job, queue)
             return
-        task.sweeping_workers.add(self.name)
+        shared = task.shared_states[self.name] = task.SharedState.allocate()
+        shared.stopping = rq_compat.is_stopping(self)
+        self._job_id, self._horse_is_frozen = job_id, False
         interval = self.job_monitoring_interval
-        self.job_monitoring_interval = min(interval, presence.VOUCH_EVERY_SECONDS)
+        self.job_monitoring_interval = min(interval, max(int(conf.lease() / 6), 1))
         try:
             if db.is_in_memory():
                 # A horse would work on a copy of the database, and the job would never end.
                 rq.SimpleWorker.execute_job(self, job, queue)  # type: ignore[arg-type]
             else:
                 super().execute_job(job, queue)
-        except _REDIS_IS_AWAY:
+        except (*REDIS_IS_AWAY, OutOfMemoryError):
             # The outcome is in SQL, so RQ's own record of it is not worth a dead worker.
-            self.executions.clear()
+            rq_compat.forget_executions(self)
         finally:
             self._job_id, self.job_monitoring_interval = None, interval
+            del task.shared_states[self.name]
 
     def fork_work_horse(self, job: Job, queue: rq.Queue) -> None:
-        # Every horse would share the socket that a sweep has opened.
-        db_sessions.close_all()
         if self._job_id is None:
             super().fork_work_horse(job, queue)
             return
@@ -114,111 +119,134 @@ class ContinuationsWorkerMixin(Base):
         if self._job_id is None:
             super().maintain_heartbeats(job, *args, **kwargs)
             return
+        shared = task.shared_states[self.name]
+        if not self._horse_is_frozen and time.monotonic() - shared.polled_at > STARVED_SECONDS:
+            self._call_for_horse(_extend_lease, wait=0)
         with suppress(redis.RedisError):
-            if not self._horse_is_frozen:
-                presence.vouch(job.origin, self._job_id)
             super().maintain_heartbeats(job, *args, **kwargs)
 
     def handle_work_horse_killed(self, *args: Any, **kwargs: Any) -> None:
         if self._job_id is not None:
-            with self._sweeping():
-                takeover.recover_worker(self._job_id, self.name)
+            # The wait lets the job get back to the front of its queue before the next pop.
+            self._call_for_horse(takeover.recover, wait=1)
         super().handle_work_horse_killed(*args, **kwargs)  # type: ignore[no-untyped-call]
 
+    def handle_payload(self, message: Any) -> None:
+        """Pause a job for RQ's stop command. Its horse is killed only if it is slow to stop."""
+        command = json.loads(message["data"])
+        shared = task.shared_states.get(self.name)
+        job_id = messages.job_id(command.get("job_id") or "")
+        if shared and job_id and job_id == self._job_id and command["command"] == "stop-job":
+            self._call(_pause, job_id, wait=patience())
+            deadline = time.monotonic() + conf.lease() / 6
+            while task.shared_states.get(self.name) is shared and time.monotonic() < deadline:
+                time.sleep(0.05)
+            if not self.horse_pid:
+                return
+        super().handle_payload(message)  # type: ignore[no-untyped-call]
+
     def request_stop(self, signum: int, frame: FrameType | None) -> None:
-        try:
+        # The loop that pops raises it again, at a moment when no job can be dropped.
+        with suppress(StopRequested):
             super().request_stop(signum, frame)  # type: ignore[no-untyped-call]
-        except StopRequested:
-            # Anywhere else, it could drop a message that Redis has just handed over.
-            if self._is_sweeping:
-                raise
 
     def handle_warm_shutdown_request(self) -> None:
-        self._stop_requested = True
-        if self._job_id is not None and self.horse_pid:
-            with suppress(ProcessLookupError):
-                os.kill(self.horse_pid, signal.SIGTERM)
+        rq_compat.set_stopping(self)
+        if shared := task.shared_states.get(self.name):
+            shared.stopping = True
+            if self.horse_pid:
+                with suppress(ProcessLookupError):
+                    os.kill(self.horse_pid, signal.SIGTERM)
         super().handle_warm_shutdown_request()  # type: ignore[no-untyped-call]
 
     def set_shutdown_requested_date(self) -> None:
-        with suppress(*_REDIS_IS_AWAY):
+        with suppress(*REDIS_IS_AWAY, OutOfMemoryError):
             super().set_shutdown_requested_date()  # type: ignore[no-untyped-call]
+
+    def set_state(self, *args: Any, **kwargs: Any) -> None:
+        if time.monotonic() > self._quiet_until:
+            super().set_state(*args, **kwargs)
 
     def heartbeat(self, *args: Any, **kwargs: Any) -> None:
         try:
-            super().heartbeat(*args, **kwargs)
-        except _REDIS_IS_AWAY:
+            if time.monotonic() > self._quiet_until or rq_compat.is_stopping(self):
+                super().heartbeat(*args, **kwargs)
+        except REDIS_IS_AWAY:
             # The one way out of the loop in which RQ waits for Redis.
-            if self._stop_requested:
+            if rq_compat.is_stopping(self):
                 raise StopRequested from None
 
     def check_for_suspension(self, burst: bool) -> None:
-        with suppress(*_REDIS_IS_AWAY):
+        with suppress(*REDIS_IS_AWAY):
             super().check_for_suspension(burst)
 
     def run_maintenance_tasks(self) -> None:
-        with suppress(*_REDIS_IS_AWAY):
+        with suppress(*REDIS_IS_AWAY):
             super().run_maintenance_tasks()  # type: ignore[no-untyped-call]
 
     def teardown(self) -> None:
-        with suppress(*_REDIS_IS_AWAY):
+        if self._companion and not self.is_horse:
+            self._companion.close()
+            self._companion = None
+        with suppress(*REDIS_IS_AWAY):
             super().teardown()  # type: ignore[no-untyped-call]
 
     def unsubscribe(self) -> None:
-        # RQ wakes the thread and then stops it. Woken first, it can go back to a 60 s wait.
-        if running := getattr(self.pubsub_thread, "_running", None):
-            running.clear()
+        rq_compat.stop_command_thread(self)
         super().unsubscribe()  # type: ignore[no-untyped-call]
 
     def _pop_in_burst(self) -> Any:
+        self._start_companion()
         if result := self._pop(None):
             return result
-        with self._sweeping():
-            if self._sweeper:
-                self._sweeper.sweep_now()
+        self._sweep_now()
         return self._pop(None)
 
     def _pop(self, seconds: Any) -> Any:
         result = None
-        if not self._stop_requested:
-            self._register_again()
+        if not rq_compat.is_stopping(self):
             result = super().dequeue_job_and_maintain_ttl(seconds, seconds)
-        if not self._stop_requested:
+        if not rq_compat.is_stopping(self):
             return result
         if result:
-            job, queue = result
-            with self.connection.pipeline() as pipeline:
-                pipeline.lrem(queue.intermediate_queue_key, 1, job.id)
-                queue.push_job_id(job.id, pipeline, at_front=True)
-                pipeline.execute()
+            rq_compat.put_back(*result)
         raise StopRequested
 
     @cached_property
-    def _sweeper(self) -> sweeper.Sweeper | None:
-        known = [name for name in self.queue_names() if name in settings.RQ_QUEUES]
-        return sweeper.Sweeper(known[0]) if known else None
+    def _swept_queue(self) -> str | None:
+        return next((name for name in self.queue_names() if name in settings.RQ_QUEUES), None)
 
-    @contextmanager
-    def _sweeping(self) -> Iterator[None]:
-        """Keep the worker going, and its plain jobs running, whatever goes wrong in the block."""
+    def _start_companion(self) -> bool:
+        """Return False where another process could not see the jobs, as in a project's tests."""
+        if self._companion and self._companion.has_died:
+            self._companion.close()
+            self._companion = None
+        is_private = db.is_in_memory() or db.connection().in_atomic_block
+        if self._swept_queue and not self._companion and not is_private and hasattr(os, "fork"):
+            try:
+                self._companion = Companion(self._swept_queue)
+            except OSError as error:
+                logger.warning("This worker can't start the process that sweeps: %s", error)
+        return self._companion is not None
+
+    def _sweep_now(self) -> None:
+        if self._swept_queue:
+            self._call(sweeper.sweep_now, self._swept_queue, wait=patience())
+
+    def _call_for_horse(self, function: Callable[[int, str], object], *, wait: float) -> None:
+        if token := task.shared_states[self.name].token.decode():
+            self._call(function, self._job_id, token, wait=wait)
+
+    def _call(self, function: Callable[..., object], *args: Any, wait: float) -> None:
+        if self._companion:
+            self._companion.call(function, *args, wait=wait)
+            return
         try:
-            self._is_sweeping = True
-            yield
-        except (StopRequested, *_REDIS_IS_AWAY):
-            pass
+            function(*args)
         except Exception as error:
-            if self._last_trouble != repr(error):
-                self._last_trouble = repr(error)
-                logger.warning("Can't look for jobs to recover; trying on.", exc_info=True)
-            db_sessions.close_all()
-        finally:
-            self._is_sweeping = False
-
-    def _register_again(self) -> None:
-        """Return to RQ's list of workers after Redis has lost it."""
-        if not self.connection.sismember(self.redis_workers_keys, self.key):
-            self.connection.hset(self.key, mapping=self.serialize())
-            worker_registration.register(self)
+            logger.warning("The worker's call of %s failed: %r", function.__name__, error)
+        # Every horse would share the socket.
+        db_sessions.close_all()
 
 
 class Worker(ContinuationsWorkerMixin, rq.Worker):
@@ -227,3 +255,13 @@ class Worker(ContinuationsWorkerMixin, rq.Worker):
 
 class SimpleWorker(ContinuationsWorkerMixin, rq.SimpleWorker):
     pass
+
+
+def _extend_lease(job_id: int, token: str) -> None:
+    for job in liveness.running([job_id]):
+        liveness.strategy().extend_lease(job_id, token, job.presence_run)
+
+
+def _pause(job_id: int) -> None:
+    job = BatchJob.objects.get(pk=job_id)
+    control.pause(job.parent_job if job.is_share else job, "RQ's stop command")

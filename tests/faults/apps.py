@@ -1,7 +1,5 @@
 """What the fault run changes inside its workers. The package has no switch for any of it."""
 
-from unittest.mock import patch
-
 from django.apps import AppConfig
 from django.conf import settings
 
@@ -12,18 +10,8 @@ class FaultsConfig(AppConfig):
     name = "tests.faults"
 
     def ready(self):
-        shorten_lease()
         if settings.WITHOUT_FENCING:
             remove_fence()
-
-
-def shorten_lease():
-    from django_continuations.broker import presence
-    from django_continuations.recovery import liveness
-
-    patch.object(liveness, "LEASE_SECONDS", LEASE_SECONDS).start()
-    patch.object(presence, "VOUCH_SECONDS", LEASE_SECONDS).start()
-    patch.object(presence, "VOUCH_EVERY_SECONDS", LEASE_SECONDS // 2).start()
 
 
 def remove_fence():

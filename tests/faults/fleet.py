@@ -6,6 +6,7 @@ from itertools import count
 
 from django.conf import settings
 
+from tests.faults.apps import LEASE_SECONDS
 from tests.support.workers import Workers
 
 HOSTS = 2
@@ -16,6 +17,7 @@ class Fleet(Workers):
         super().__init__(project)
         self._settings = {
             "INSTALLED_APPS": [*settings.INSTALLED_APPS, "tests.faults"],
+            "CONTINUATIONS": {"LEASE": LEASE_SECONDS},
             "WITHOUT_FENCING": without_fencing,
         }
         self._numbers = count()

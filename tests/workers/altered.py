@@ -11,31 +11,13 @@ from django.utils import timezone
 from rq import Queue
 
 from django_continuations import registry, workers
-from django_continuations.broker import presence
-from django_continuations.recovery import liveness
+from django_continuations.workers import task
 from tests.testapp.jobs.fleet import FAULT
 
-SHORT_LEASE_SECONDS = 4
 QUERY_LOG = settings.DIRECTORY / "queries.log"
 
 
-class ShortLeaseMixin:
-    def work(self, **options):
-        liveness.LEASE_SECONDS = SHORT_LEASE_SECONDS
-        presence.VOUCH_EVERY_SECONDS = 1
-        presence.VOUCH_SECONDS = SHORT_LEASE_SECONDS - 1
-        return super().work(**options)
-
-
-class ShortLease(ShortLeaseMixin, workers.Worker):
-    pass
-
-
-class SimpleShortLease(ShortLeaseMixin, workers.SimpleWorker):
-    pass
-
-
-class WrongClock(ShortLease):
+class WrongClock(workers.Worker):
     def work(self, **options):
         skew = int(os.environ["SKEW_SECONDS"])
         real_time, real_now = time.time, timezone.now
@@ -51,9 +33,11 @@ class OldCode(workers.Worker):
 
 
 class AlwaysStopping(workers.Worker):
-    def prepare_execution(self, job):
-        self.connection.hset(self.key, "shutdown_requested_date", "2000-01-01T00:00:00.000000Z")
-        return super().prepare_execution(job)
+    """Each of its horses starts as if the worker had been asked to stop."""
+
+    def fork_work_horse(self, job, queue):
+        task.shared_states[self.name].stopping = True
+        super().fork_work_horse(job, queue)
 
 
 class StoppedAtPop(workers.Worker):

@@ -21,6 +21,7 @@ from tests.testapp.jobs.fleet import (
     FleetUnrepeatable,
 )
 from tests.workers.watching import (
+    SHORT_LEASE,
     SIMPLE_WORKER,
     WORKER,
     finish,
@@ -123,19 +124,36 @@ def test_a_process_that_the_job_forked_does_not_keep_it_alive(workers):
     assert not job.is_running
 
 
-def test_stop_in_django_rqs_admin_is_a_crash_like_any_other(workers):
+@pytest.mark.parametrize("worker_class", [WORKER, SIMPLE_WORKER])
+def test_stop_in_django_rqs_admin_pauses_the_job(workers, worker_class):
     make_rows()
-    job = FleetAtomicBackfill.enqueue()
-    (message_id,) = django_rq.get_queue().job_ids
-    workers.start()
+    job = FleetBackfill.enqueue()
+    (message,) = django_rq.get_queue().jobs
+    workers.start(worker_class=worker_class)
     wait_for_progress()
 
-    send_stop_job_command(django_rq.get_connection(), message_id)
-    wait_until(lambda: rq_failures())
-    django_rq.get_queue().failed_job_registry.requeue(message_id)
+    send_stop_job_command(django_rq.get_connection(), message.id)
 
+    wait_for(job, "paused")
+    assert job.events.get(kind="paused").actor == "RQ's stop command"
+    job.resume()
     finish_with_each_row_once(job)
-    assert outcomes(job) == ["lost", "succeeded"]
+    assert outcomes(job) == ["interrupted", "succeeded"]
+
+
+def test_stop_in_django_rqs_admin_kills_a_job_that_hangs_and_leaves_it_paused(workers):
+    job = FleetStuck.enqueue("sleep")
+    (message,) = django_rq.get_queue().jobs
+    workers.start(settings=SHORT_LEASE)
+    wait_until(lambda: ARRIVED)
+
+    send_stop_job_command(django_rq.get_connection(), message.id)
+    wait_for(job, "paused")
+    wait_until(lambda: rq_failures())
+    django_rq.get_queue().failed_job_registry.requeue(message.id)
+
+    wait_until(lambda: message.is_finished)
+    assert outcomes(job) == ["lost"]
 
 
 def test_an_item_that_always_kills_the_process_fails_the_job(workers):

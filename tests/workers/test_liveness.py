@@ -1,12 +1,14 @@
 """A slow execution is left alone, a frozen one is replaced, and `is_running` tells which."""
 
 import signal
+import time
+from contextlib import closing
 
 import psutil
 import pytest
 from django.db import connection
 
-from django_continuations.broker import presence
+from django_continuations.broker.presence import Presence, Subscriptions
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob
 from tests.support.workers import has_ended
@@ -20,9 +22,9 @@ from tests.testapp.jobs.fleet import (
     FleetNote,
     FleetStuck,
 )
-from tests.workers.altered import SHORT_LEASE_SECONDS
 from tests.workers.watching import (
     SHORT_LEASE,
+    SHORT_LEASE_SECONDS,
     altered,
     finish,
     finish_with_each_row_once,
@@ -38,7 +40,7 @@ from tests.workers.watching import (
 )
 
 servers_only = pytest.mark.databases("postgresql", "mariadb")
-PAST_THE_LEASE = SHORT_LEASE_SECONDS + 3
+PAST_THE_LEASE = SHORT_LEASE_SECONDS + 2
 RUN_NOW = "from tests.testapp.jobs.fleet import FleetHolder; FleetHolder.run_now()"
 
 
@@ -54,12 +56,12 @@ def replace_frozen_horse(workers, other_host, *, inside, parent_too):
     make_rows(8)
     FAULT.set()
     job = FleetFreezer.enqueue(inside)
-    frozen = workers.start(worker_class=SHORT_LEASE, env=other_host())
+    frozen = workers.start(settings=SHORT_LEASE, env=other_host())
     horse = frozen.horse()
     wait_until(lambda: horse.status() == psutil.STATUS_STOPPED)
     if parent_too:
         frozen.freeze()
-    workers.start(worker_class=SHORT_LEASE, env=other_host())
+    workers.start(settings=SHORT_LEASE, env=other_host())
     finish_with_each_row_once(job)
     before = records(job)
 
@@ -90,7 +92,7 @@ def test_a_takeover_frees_those_locks_behind_pgbouncer_too(pgbouncer, workers, o
 def test_a_silent_step_is_left_alone_past_the_lease(workers, other_host, how):
     make_rows(1)
     for _ in range(2):
-        workers.start(worker_class=SHORT_LEASE, env=other_host())
+        workers.start(settings=SHORT_LEASE, env=other_host())
 
     job = FleetStuck.enqueue(how, PAST_THE_LEASE)
 
@@ -144,18 +146,18 @@ def test_an_outage_of_the_database_past_the_lease_replaces_nobody(
     workers, database_server, redis, other_host
 ):
     job = FleetStuck.enqueue("sleep")
-    workers.start(worker_class=SHORT_LEASE, env=other_host())
+    workers.start(settings=SHORT_LEASE, env=other_host())
     wait_until(lambda: ARRIVED)
-    # The horse's parent could otherwise vouch for it.
+    # The horse's parent could otherwise extend its lease.
     workers.started[0].signal(signal.SIGSTOP)
-    workers.start(worker_class=SHORT_LEASE, env=other_host())
+    workers.start(settings=SHORT_LEASE, env=other_host())
 
     database_server.stop()
     connection.close()
-    wait_for_sweeps(redis, 4 * SHORT_LEASE_SECONDS)
+    time.sleep(SHORT_LEASE_SECONDS + 0.5)
     database_server.start()
 
-    wait_for_sweeps(redis, 8)
+    wait_for_sweeps(redis, 20)
     assert outcomes(job) == ["running"]
 
 
@@ -167,9 +169,11 @@ def test_clocks_that_differ_cause_no_takeover_and_delay_no_recovery(
     make_rows()
     job = FleetAtomicBackfill.enqueue()
     clock = altered("WrongClock")
-    first = workers.start(worker_class=clock, env=other_host(SKEW_SECONDS=str(skew)))
+    first = workers.start(
+        worker_class=clock, settings=SHORT_LEASE, env=other_host(SKEW_SECONDS=str(skew))
+    )
     wait_for_progress()
-    workers.start(worker_class=clock, env=other_host(SKEW_SECONDS=str(-skew)))
+    workers.start(worker_class=clock, settings=SHORT_LEASE, env=other_host(SKEW_SECONDS=str(-skew)))
     wait_for_sweeps(redis, 6)
     assert outcomes(job) == ["running"]
 
@@ -225,13 +229,14 @@ def test_a_worker_leaves_run_now_alone_and_fails_it_once_dead(workers, redis):
     finish(job)
 
 
-def test_one_inquiry_does_not_ask_a_redis_that_has_failed_it_again(redis):
-    inquiry = presence.Inquiry()
+def test_a_redis_that_has_failed_one_lookup_is_not_asked_again(redis):
+    subscriptions = Subscriptions()
     redis.stop()
-    assert not inquiry.is_vouched_for("default", 1, "token")
+    assert subscriptions.exists("default", "token", "run") is None
     redis.start()
 
-    presence.vouch("default", 1)
+    with closing(Presence("default", "token")) as presence:
+        presence.subscribe()
 
-    assert not inquiry.is_vouched_for("default", 1, "token")
-    assert presence.Inquiry().is_vouched_for("default", 1, "token")
+        assert subscriptions.exists("default", "token", presence.run) is None
+        assert Subscriptions().exists("default", "token", presence.run)

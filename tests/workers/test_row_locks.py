@@ -4,8 +4,14 @@ import pytest
 from django.conf import settings
 
 from tests.testapp.jobs.fleet import ARRIVED, FleetLinker
-from tests.workers.altered import SHORT_LEASE_SECONDS
-from tests.workers.watching import altered, outcomes, wait_for, wait_until
+from tests.workers.watching import (
+    SHORT_LEASE,
+    SHORT_LEASE_SECONDS,
+    SIMPLE_WORKER,
+    outcomes,
+    wait_for,
+    wait_until,
+)
 
 pytestmark = pytest.mark.databases("postgresql", "mariadb")
 
@@ -23,7 +29,7 @@ def test_a_job_that_adds_rows_which_refer_to_it_can_be_paused(workers):
 
 def test_a_long_transaction_that_refers_to_the_job_is_left_alone(workers, other_host):
     for _ in range(2):
-        workers.start(worker_class=altered("SimpleShortLease"), env=other_host())
+        workers.start(worker_class=SIMPLE_WORKER, settings=SHORT_LEASE, env=other_host())
 
     job = FleetLinker.enqueue(1, SHORT_LEASE_SECONDS + 2)
 

@@ -12,7 +12,8 @@ from tests.testapp.models import Row, Trace
 
 WORKER = "django_continuations.workers.Worker"
 SIMPLE_WORKER = "django_continuations.workers.SimpleWorker"
-SHORT_LEASE = "tests.workers.altered.ShortLease"
+SHORT_LEASE_SECONDS = 3
+SHORT_LEASE = {"CONTINUATIONS": {"LEASE": SHORT_LEASE_SECONDS, "SWEEP_INTERVAL": 0.1}}
 # Enough for a backfill to outlast the start of another worker on a busy machine.
 ROWS = 200
 
@@ -76,15 +77,11 @@ def finish_with_each_row_once(job):
 
 
 def wait_for_sweeps(redis, count):
-    """Wait until the fleet has taken this many more turns to sweep."""
-    turns = set()
-
-    def count_turns():
-        for key in redis.client.keys("continuations:*:sweep"):
-            turns.add(redis.client.pexpiretime(key))
-        return len(turns - {-2})
-
-    wait_until(lambda: count_turns() > count, timeout=25 + count)
+    """Wait until the fleet has announced this many more sweeps."""
+    with redis.client.pubsub(ignore_subscribe_messages=True) as subscription:
+        subscription.psubscribe("continuations:*:sweep")
+        for _ in range(count + 1):
+            wait_until(lambda: subscription.get_message(timeout=0.2), interval=0)
 
 
 def wait_until_drained(queue_name="default"):

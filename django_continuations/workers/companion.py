@@ -1,0 +1,185 @@
+"""The process beside each worker that does all of the worker's own SQL.
+
+So a busy worker still sweeps, a database that hangs holds up no plain RQ job, and a work horse is
+forked from a process that has no connection and none of the app's threads.
+"""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from itertools import count
+from multiprocessing import Pipe
+from time import monotonic
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from django.db import connections
+from redis import ConnectionError as RedisConnectionError
+from redis import TimeoutError as RedisTimeoutError
+
+from django_continuations import conf, forks
+from django_continuations.broker import messages
+from django_continuations.broker.election import Election
+from django_continuations.db import TRANSIENT_ERRORS
+from django_continuations.recovery import db_sessions
+from django_continuations.transitions import executions
+from django_continuations.workers.sweeper import Sweeper
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+logger = logging.getLogger("django_continuations")
+
+REDIS_IS_AWAY = (RedisConnectionError, RedisTimeoutError)
+
+
+class Companion:
+    """The worker's end. The process lasts until this is closed, or the worker dies."""
+
+    def __init__(self, queue_name: str) -> None:
+        db_sessions.close_all()
+        self._pipe, other_end = Pipe()
+        self._numbers = count()
+        self._lock = threading.Lock()
+        self._cleanup = ExitStack()
+        self._cleanup.enter_context(forks.in_child(self._pipe.close))
+        with forks.in_child(_ignore_stop_signals):
+            pid = os.fork()
+        if not pid:
+            try:
+                # Forked twice, so that whatever waits for the worker's children finds only horses.
+                if not os.fork():
+                    _serve(other_end, queue_name)
+            finally:
+                os._exit(0)
+        other_end.close()
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+
+    @property
+    def has_died(self) -> bool:
+        with self._lock:
+            return not self._await_reply(None, 0)
+
+    def call(self, function: Callable[..., object], *args: Any, wait: float) -> None:
+        """Have the process call a function, and wait at most ``wait`` seconds for it to return."""
+        with self._lock, suppress(OSError):
+            number = next(self._numbers)
+            self._pipe.send((number, function, args))
+            self._await_reply(number, wait)
+
+    def close(self) -> None:
+        self.call(os._exit, 0, wait=1)
+        self._cleanup.close()
+        self._pipe.close()
+
+    def _await_reply(self, number: int | None, seconds: float) -> bool:
+        """Return False if the process is gone."""
+        deadline = monotonic() + seconds
+        try:
+            while self._pipe.poll(max(deadline - monotonic(), 0)) and self._pipe.recv() != number:
+                pass
+        except (EOFError, OSError):
+            return False
+        return True
+
+
+def _ignore_stop_signals() -> None:
+    # It is needed for as long as the worker takes to stop.
+    for signum in forks.STOP_SIGNALS:
+        signal.signal(signum, signal.SIG_IGN)
+
+
+def _serve(pipe: "Connection", queue_name: str) -> NoReturn:
+    def answer(number: int, function: Callable[..., object], args: tuple[Any, ...]) -> None:
+        try:
+            function(*args)
+        except Exception as error:
+            logger.warning("The worker's call of %s failed: %r", function.__name__, error)
+        finally:
+            with suppress(OSError):
+                pipe.send(number)
+            connections.close_all()
+
+    def sweep() -> None:
+        try:
+            _SweepLoop(queue_name).run()
+        except BaseException:
+            logger.exception("Sweeping has stopped, and will start again.")
+            os._exit(1)
+
+    threading.Thread(target=sweep, daemon=True).start()
+    while True:
+        threading.Thread(target=answer, args=pipe.recv(), daemon=True).start()
+
+
+class _SweepLoop:
+    """Sweeps while this process leads. Each term has a thread, which is left behind if it hangs."""
+
+    def __init__(self, queue_name: str) -> None:
+        self._queue_name = queue_name
+        self._token = executions.make_token()
+        self._term: ThreadPoolExecutor | None = None
+        self._sweeper = Sweeper(queue_name)
+        self._sweep: Future[None] | None = None
+        self._has_hung = False
+        self._last_trouble = ""
+        redis = messages.queue(queue_name).connection
+        self._election = Election(redis, f"{self._sweeper.prefix}:sweep", conf.sweep_interval())
+
+    def run(self) -> NoReturn:
+        while True:
+            if not self._election.wait():
+                self._end_term()
+            elif self._sweep and not self._sweep.done():
+                if monotonic() - self._sweeper.active_at > patience():
+                    self._has_hung = True
+                    self._report(TimeoutError("The database doesn't answer."))
+                    self._stand_back()
+            elif self._sweep and self._sweep.exception():
+                self._stand_back()
+            else:
+                is_first = self._term is None
+                self._term = self._term or ThreadPoolExecutor(1)
+                self._sweeper.active_at = monotonic()
+                self._sweep = self._term.submit(self._sweep_once, is_first)
+
+    def _sweep_once(self, is_first: bool) -> None:
+        try:
+            if is_first and self._has_hung:
+                # A session that waits for a lock outlasts its client, so they would pile up.
+                db_sessions.end(self._token)
+                self._has_hung = False
+            if is_first:
+                db_sessions.mark(self._token)
+            self._sweeper.sweep()
+        except REDIS_IS_AWAY:
+            pass
+        except Exception as error:
+            self._report(error)
+            # Another worker may have a better link to the database.
+            if isinstance(error, TRANSIENT_ERRORS):
+                raise
+
+    def _report(self, error: Exception) -> None:
+        if self._last_trouble != repr(error):
+            self._last_trouble = repr(error)
+            logger.warning("Can't look for jobs to recover; trying on.", exc_info=error)
+
+    def _stand_back(self) -> None:
+        self._end_term()
+        self._election.stand_back(4 * conf.sweep_interval())
+
+    def _end_term(self) -> None:
+        if self._term:
+            self._term.submit(connections.close_all)
+            self._term.shutdown(wait=False)
+            self._term, self._sweep, self._sweeper = None, None, Sweeper(self._queue_name)
+
+
+def patience() -> float:
+    """Return how long the database may take over one piece of the worker's own work."""
+    return max(conf.lease() / 3, 3)
