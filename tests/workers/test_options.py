@@ -1,6 +1,8 @@
 """The stock commands' options and django-rq's settings."""
 
+import time
 from datetime import timedelta
+from operator import sub
 
 import django_rq
 import pytest
@@ -129,17 +131,23 @@ def test_a_message_follows_the_commit_in_every_commit_mode(redis, transactional_
     assert FleetNote.objects.get() == job
 
 
-def test_an_idle_fleet_makes_at_most_five_queries_a_second(workers, redis):
-    QUERY_LOG.unlink(missing_ok=True)
+def test_an_idle_fleet_of_eight_is_quiet(workers, redis):
+    def counters():
+        commands = redis.client.info("stats")["total_commands_processed"]
+        return time.monotonic(), len(QUERY_LOG.read_text().split()), commands
+
+    QUERY_LOG.write_text("")
     FleetNote.using(run_after=timedelta(hours=1)).enqueue()
-    workers.start(pool=4, worker_class=altered("QueryLogging"))
+    workers.start(pool=8, worker_class=altered("QueryLogging"))
 
-    wait_for_sweeps(redis, 16)
+    def is_quiet():
+        before = counters()
+        wait_for_sweeps(redis, 8)
+        seconds, queries, commands = map(sub, counters(), before)
+        return 0 < queries <= 5 * seconds and commands <= 20 * seconds
 
-    times = [float(line) for line in QUERY_LOG.read_text().split()]
-    seconds = max(times) - min(times)
-    # The first turn makes its two queries at once.
-    assert 0 < len(times) - 2 <= 5 * seconds
+    # Each worker sweeps and registers once as it starts, so the first look may be too early.
+    wait_until(is_quiet)
 
 
 @pytest.mark.databases("postgresql")
