@@ -135,7 +135,7 @@ def _dead(jobs: list[RunningJob]) -> list[RunningJob]:
     if Verdict.DISCONNECTED in verdicts.values():
         time.sleep(SECOND_LOOK_SECONDS)
     # An execution that has just ended well has let go of its lock and subscription too.
-    silent = {(job.token, job.heard_at) for job in running([job.job_id for job in suspects])}
+    silent = {(job.token, job.heard_at) for job in running([job.job_id for job in jobs])}
     return [job for job in suspects if (job.token, job.heard_at) in silent]
 
 
