@@ -119,24 +119,24 @@ def running(job_ids: Iterable[int]) -> list[RunningJob]:
 
 def alive(job_ids: Iterable[int]) -> set[int]:
     """Return those of the jobs that a live process holds."""
-    jobs = running(job_ids)
-    return {job.job_id for job in jobs} - {job.job_id for job in _dead(jobs)}
+    return {job.job_id for job, is_dead in _look_twice(list(job_ids)) if not is_dead}
 
 
 def dead(job_ids: Iterable[int]) -> list[RunningJob]:
     """Return those of the jobs that read as running, but that no live process holds."""
-    return _dead(running(job_ids))
+    return [job for job, is_dead in _look_twice(list(job_ids)) if is_dead]
 
 
-def _dead(jobs: list[RunningJob]) -> list[RunningJob]:
+def _look_twice(job_ids: list[int]) -> list[tuple[RunningJob, bool]]:
     judge, subscriptions = strategy().judge, Subscriptions()
-    verdicts = {job: judge(job, subscriptions) for job in jobs}
-    suspects = [job for job in jobs if verdicts[job] is not Verdict.ALIVE]
+    verdicts = {(job.token, job.heard_at): judge(job, subscriptions) for job in running(job_ids)}
     if Verdict.DISCONNECTED in verdicts.values():
         time.sleep(SECOND_LOOK_SECONDS)
     # An execution that has just ended well has let go of its lock and subscription too.
-    silent = {(job.token, job.heard_at) for job in running([job.job_id for job in jobs])}
-    return [job for job in suspects if (job.token, job.heard_at) in silent]
+    return [
+        (job, verdicts.get((job.token, job.heard_at), Verdict.ALIVE) is not Verdict.ALIVE)
+        for job in running(job_ids)
+    ]
 
 
 def _judge_by_lock(job: RunningJob, lock: lockfile.Lock, silent_seconds: float) -> Verdict:

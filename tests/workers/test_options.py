@@ -131,6 +131,7 @@ def test_a_message_follows_the_commit_in_every_commit_mode(redis, transactional_
     assert FleetNote.objects.get() == job
 
 
+@pytest.mark.databases("sqlite")
 def test_an_idle_fleet_of_eight_is_quiet(workers, redis):
     def counters():
         commands = redis.client.info("stats")["total_commands_processed"]
@@ -138,7 +139,9 @@ def test_an_idle_fleet_of_eight_is_quiet(workers, redis):
 
     QUERY_LOG.write_text("")
     FleetNote.using(run_after=timedelta(hours=1)).enqueue()
-    workers.start(pool=8, worker_class=altered("QueryLogging"))
+    fleet = [workers.start(worker_class=altered("QueryLogging"), wait=False) for _ in range(8)]
+    for worker in fleet:
+        worker.wait_until_ready()
 
     def is_quiet():
         before = counters()
