@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable
 
-from django_continuations.exceptions import ExecutionLostError
 from django_continuations.models import BatchJob, EventKind, Status
 from django_continuations.recovery import liveness, lockfile
-from django_continuations.transitions import executions, policy, rows
+from django_continuations.transitions import children, executions, policy, rows
 
 
 def family(job: BatchJob) -> list[int]:
-    """Return the ids of a job's running shares, and its own."""
-    return [*job.share_jobs.filter(status=Status.RUNNING).values_list("id", flat=True), job.pk]
+    """Return the ids of the running shares and children below a job, and its own."""
+    return [*children.descendants_with(job, Status.RUNNING), job.pk]
 
 
 def recover_family(job: BatchJob) -> list[int]:
@@ -39,21 +38,6 @@ def recover(job_id: int, token: str, *, wait: bool = True) -> bool:
         executions.end(job, parent, execution_id, ending, policy.decide(job, ending))
     lockfile.remove(token)
     return True
-
-
-def fail_unclaimed(job_id: int, traceback: str) -> None:
-    """Fail an enqueued job whose messages keep failing before they can claim it."""
-    cause = traceback.strip().rpartition("\n")[2] or "RQ gave no reason."
-    error = ExecutionLostError(f"Workers took the job, but could not start it: {cause}")
-    error.add_note(traceback)
-    stored = BatchJob.objects.filter(pk=job_id).only("parent_job").first()
-    if stored is None:
-        return
-    with executions.family_transaction(stored) as parent:
-        if claim := executions.claim(job_id, executions.make_token(), ""):
-            ending = executions.Ending(EventKind.FAILED, error=error)
-            decision = policy.decide(claim.job, ending)
-            executions.end(claim.job, parent, claim.execution.pk, ending, decision)
 
 
 def evict(token: str) -> None:

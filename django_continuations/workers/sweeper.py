@@ -17,10 +17,11 @@ from django_continuations.broker import messages
 from django_continuations.broker.messages import Message
 from django_continuations.broker.presence import Subscriptions
 from django_continuations.db import Clock
+from django_continuations.exceptions import ExecutionLostError
 from django_continuations.models import BatchJob, BatchJobExecution, Heartbeat
 from django_continuations.recovery import liveness, takeover
 from django_continuations.recovery.liveness import SECOND_LOOK_SECONDS, RunningJob, Verdict
-from django_continuations.transitions import concurrency, enqueue
+from django_continuations.transitions import concurrency, enqueue, executions
 from django_continuations.workers import rq_compat
 
 BATCH = 500
@@ -151,7 +152,10 @@ class Sweeper:
         key = f"{self.prefix}:failures:{message.job_id}:{claims}"
         failures, _ = self._redis.pipeline().incr(key).expire(key, 24 * 3600).execute()
         if failures >= MAX_FAILED_MESSAGES:
-            takeover.fail_unclaimed(message.job_id, traceback)
+            cause = traceback.strip().rpartition("\n")[2] or "RQ gave no reason."
+            error = ExecutionLostError(f"Workers took the job, but could not start it: {cause}")
+            error.add_note(traceback)
+            executions.fail_unclaimed(message.job_id, error)
 
     def _has_lasted(self, suspect: Hashable, seconds: float) -> bool:
         """Tell whether every sweep for this long has seen it, so that it is no passing delay."""
