@@ -49,6 +49,9 @@ class Writer(Protocol):
     def is_edited(self, item: Any) -> bool:
         """Tell whether one of the fields differs from when it was read. Raise if another does."""
 
+    def changes(self, item: Any) -> dict[str, tuple[Any, Any]]:
+        """Return the old and the new value of each edited field, by its name."""
+
     def write(self, items: Sequence[Any]) -> None: ...
 
 

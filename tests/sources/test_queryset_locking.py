@@ -10,10 +10,10 @@ from django.db.models import Count, F
 from django.db.models.functions import Random
 
 from django_continuations.sources.queryset.source import QuerySetSource
+from tests.sources.walking import create_keyed
 from tests.testapp.models.library import (
     Atlas,
     Book,
-    Code,
     CodeKeyed,
     MomentKeyed,
     PairKeyed,
@@ -200,16 +200,7 @@ def test_copies_and_pickles_of_an_instance_are_plain(atlas):
 
 @pytest.mark.parametrize("model", [UuidKeyed, TextKeyed, CodeKeyed, MomentKeyed, PairKeyed])
 def test_rows_are_found_by_any_primary_key(model):
-    shelf = Shelf.objects.create()
-    for n in range(3):
-        model.objects.create(
-            **{
-                TextKeyed: {"id": f"%s'{n}"},
-                CodeKeyed: {"id": Code(n)},
-                MomentKeyed: {"id": f"2026-01-01 00:00:00.00000{n}Z"},
-                PairKeyed: {"shelf": shelf, "slot": n},
-            }.get(model, {})
-        )
+    create_keyed(model, 3)
     source, entries = read(model.objects.all())
     keys, rows = zip(*entries, strict=True)
     model.objects.filter(pk=rows[0].pk).delete()

@@ -5,6 +5,19 @@ from itertools import islice
 from django_continuations.serialization import values
 from django_continuations.sources.base import Plan
 from django_continuations.sources.queryset.source import QuerySetSource
+from tests.testapp.models.library import Code, CodeKeyed, MomentKeyed, PairKeyed, Shelf, TextKeyed
+
+
+def create_keyed(model, count):
+    shelf = Shelf.objects.create()
+    for n in range(count):
+        keys = {
+            TextKeyed: {"id": f"%s'{n}"},
+            CodeKeyed: {"id": Code(n)},
+            MomentKeyed: {"id": f"2026-01-01 00:00:00.00000{n}Z"},
+            PairKeyed: {"shelf": shelf, "slot": n},
+        }
+        model.objects.create(**keys.get(model, {}))
 
 
 def stored(value):

@@ -258,6 +258,22 @@ def cached_relations(instance: Model) -> dict[str, Any]:
     return instance._state.fields_cache
 
 
+def settle_relations(instance: Any, fields: list[Any]) -> None:
+    """Take the keys of related instances that have been saved since, and refuse unsaved ones."""
+    instance._prepare_related_fields_for_save("save", fields)
+
+
+def is_deleted(instance: Any) -> bool:
+    return not instance._is_pk_set()
+
+
+def has_own_sql(field: Any) -> bool:
+    """Whether a field wraps its values in SQL, apart from a cast or a mark that is safe to drop."""
+    wraps = hasattr(field, "get_placeholder") or hasattr(field, "get_placeholder_sql")
+    is_built_in = type(field).__module__.startswith("django.")
+    return wraps and not (is_built_in and type(field).__name__ in ("ArrayField", "BinaryField"))
+
+
 def after_reload(model: type[Model], callback: Callable[[Model, Any], None]) -> None:
     """Report each ``refresh_from_db()``, which also loads deferred fields. It has no signal."""
     original = model.refresh_from_db

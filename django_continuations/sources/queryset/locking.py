@@ -29,13 +29,17 @@ class Locker:
         self._alias, self._model = reader.rows.db, reader.rows.model
         self._meta: Any = self._model._meta.concrete_model._meta
 
+    @property
+    def can_lock(self) -> bool:
+        return self._lock is not None
+
     def refresh(self, items: Sequence[Any]) -> list[Any]:
         held = [
             (item, snapshot)
             for item in items
             if (snapshot := snapshots.find(item)) and not snapshot.is_detached(item)
         ]
-        if not held or self._is_view or self._lock is None:
+        if not held or self._is_view or not self.can_lock:
             return []
         primary_key, related = self._ordering.primary_key, self._reader.builder.related
         found = self._read(self._any_row, [snapshot.key for _, snapshot in held])

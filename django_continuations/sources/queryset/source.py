@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 from django.db.models import Count, Max, Min, OrderBy, QuerySet
 
-from django_continuations.exceptions import SourceChangedError
+from django_continuations.exceptions import InvalidSourceError, SourceChangedError
 from django_continuations.serialization import SCALARS
-from django_continuations.sources.base import Item, Key, Plan, Source
+from django_continuations.sources.base import Item, Key, Plan, Source, Writer
 from django_continuations.sources.queryset import internals, validation
 from django_continuations.sources.queryset.internals import Rows, ordered, where
 from django_continuations.sources.queryset.keyset import Condition, Keyset, Values, unindexed
 from django_continuations.sources.queryset.locking import Locker
 from django_continuations.sources.queryset.ordering import Ordering
 from django_continuations.sources.queryset.rows import Reader
+from django_continuations.sources.queryset.writing import BulkWriter
 
 FIRST_PAGE = 10
 LARGEST_PAGE = 1000
@@ -160,6 +161,24 @@ class QuerySetSource(Source[Item]):
         self, entries: Sequence[tuple[Key, Item]], *, always: bool = False
     ) -> dict[Key, Item | None]:
         return self._locker.reread(entries, always=always)
+
+    def writer(self, fields: Sequence[str]) -> Writer:
+        saved = validation.fields_to_save(self._queryset, fields)
+        if moving := [field.name for field in saved if field.attname in self._ordering.attributes]:
+            raise InvalidSourceError(
+                f"save= can't store {moving[0]!r} in a walk of {self._ordering.describe()}: "
+                "rows would be repeated or missed. Drop order_by() to walk by primary key."
+            )
+        # Their old values tell whether they have changed, and each table's key finds its row.
+        keys = [field for field in self._queryset.model._meta.concrete_fields if field.primary_key]
+        self._reader = Reader(internals.undeferred(self._queryset, [*saved, *keys]), self._terms)
+        self._locker = Locker(self._reader, self._ordering)
+        if not self._locker.can_lock:
+            raise InvalidSourceError(
+                f"save= must lock the rows of {self._queryset.model._meta.label}, which the "
+                f"database {self.alias!r} doesn't allow. Walk a table that the job may write to."
+            )
+        return BulkWriter(saved, self._queryset.db, self._reader.builder.related)
 
     # Moving along
 

@@ -1,5 +1,6 @@
 """The QuerySets that can't be resumed, and what to write instead."""
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from django.core.exceptions import FieldError
@@ -7,7 +8,7 @@ from django.db.models import QuerySet
 from django.db.models.expressions import Ref
 from django.db.models.functions import Now, Random
 
-from django_continuations.exceptions import InvalidSourceError
+from django_continuations.exceptions import InvalidSourceError, InvalidStepError, suggestion
 from django_continuations.sources.queryset import internals
 from django_continuations.sources.queryset.internals import Col, Query
 
@@ -61,6 +62,32 @@ def check_term(query: Query, expression: Any) -> None:
     _check_single(query, expression, "is ordered by")
     if (kind := internal_type(expression)).endswith(_COMPOUND):
         _refuse(query, f"is ordered by a {kind}", "Order by one value in it: Cast(KT(...), ...).")
+
+
+def fields_to_save(queryset: QuerySet[Any, Any], names: Sequence[str]) -> list[Any]:
+    """Return the fields that ``save=`` names, in the model's order, or refuse it."""
+    meta = queryset.model._meta
+    if not internals.has_instances(queryset):
+        raise InvalidSourceError("save= needs model instances. Use only() in place of values().")
+    if isinstance(names, str) or not names or not all(isinstance(name, str) for name in names):
+        raise InvalidStepError(f"save= takes a list of field names, not {names!r}.")
+    known = {name: f for f in meta.get_fields() for name in (f.name, getattr(f, "attname", f.name))}
+    known["pk"] = meta.pk
+    for name in names:
+        field = known.get(name)
+        if field is None:
+            choices = [each.name for each in meta.concrete_fields]
+            fault = f"{meta.label} has no such field. {suggestion(name, choices)}"
+        elif field in meta.pk_fields or getattr(field, "primary_key", False):
+            fault = "it is the primary key, by which the row is found."
+        elif field not in meta.concrete_fields:
+            fault = f"it has no column in {meta.label}'s table. Set it with atomic=True instead."
+        elif field.generated:
+            fault = "the database generates it."
+        else:
+            continue
+        raise InvalidStepError(f"save= can't store {name!r}: {fault}")
+    return [field for field in meta.concrete_fields if {field.name, field.attname} & set(names)]
 
 
 def is_volatile(expression: Any) -> bool:

@@ -136,3 +136,7 @@ class RankTotal(Named):
 
     class Meta:
         managed = False
+
+
+class Attachment(Named):
+    file = models.FileField(blank=True)
