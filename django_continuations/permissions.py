@@ -7,6 +7,7 @@ from django.db.models import Q, QuerySet
 
 from django_continuations import registry
 from django_continuations.models import BatchJob
+from django_continuations.models.job import owner_key
 
 
 def has(user: Any, verb: str, model: type[BatchJob]) -> bool:
@@ -23,7 +24,7 @@ def permitted_types(user: Any, verb: str) -> list[str]:
 
 def may(user: Any, verb: str, job: BatchJob) -> bool:
     """Tell whether a user may "view", "change" or "delete" a job. Its owner may view it."""
-    if verb == "view" and job.owner_key == str(user.pk):
+    if verb == "view" and job.owner_key is not None and job.owner_key == owner_key(user):
         return True
     return has(user, verb, BatchJob) or has(user, verb, registry.find(job.type) or BatchJob)
 
@@ -32,4 +33,6 @@ def viewable(user: Any, jobs: QuerySet[Any]) -> QuerySet[Any]:
     """Keep those of the jobs that ``may`` lets a user view."""
     if has(user, "view", jobs.model) or has(user, "view", BatchJob):
         return jobs
-    return jobs.filter(Q(owner_key=str(user.pk)) | Q(type__in=permitted_types(user, "view")))
+    return jobs.filter(
+        Q(owner_key=owner_key(user) or "") | Q(type__in=permitted_types(user, "view"))
+    )

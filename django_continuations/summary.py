@@ -164,6 +164,10 @@ class JobSummary:
             allowed.discard("restart")
         if self.is_dead and job.requested_status != Status.CANCELLED:
             allowed.add("resume")
+        if job.status not in (Status.SUCCEEDED, Status.CANCELLED):
+            allowed.add("throttle")
+        if self.has_ended and not job.parent_job_id:
+            allowed.add("delete")
         return allowed
 
 

@@ -1,24 +1,32 @@
-"""What a person can do to jobs, and the messages that say what came of it."""
+"""What a person can do to a job in the admin, and on which version of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from django.contrib import messages
-from django.http import HttpRequest
+from django.db.models import OuterRef, Subquery
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy, ngettext, ngettext_lazy
+from django.utils.translation import gettext_lazy, ngettext_lazy, pgettext_lazy
 
-from django_continuations import display, masking
+from django_continuations import control, display, queries
+from django_continuations.admin.forms import ActionForm, RestartForm, SpeedForm
 from django_continuations.exceptions import InvalidTransitionError
-from django_continuations.models import BatchJob, Status
+from django_continuations.models import BatchJob, BatchJobExecution, Status
 from django_continuations.pruning import referred_to
+from django_continuations.recovery import takeover
 from django_continuations.transitions import children, rows
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
-REASONS_SHOWN = 3
+
+def versions(job_ids: list[int]) -> dict[int, str]:
+    """Return text for each job that names its run, and then how far that run has got."""
+    executions = queries.newest(BatchJobExecution.objects.all(), "job_id", OuterRef("pk"))
+    jobs = BatchJob.objects.filter(pk__in=job_ids)
+    found = jobs.values_list("id", "run_key", "status", Subquery(executions.values("id")[:1]))
+    return {pk: f"{run.hex[:12]}.{status}.{last or 0}" for pk, run, status, last in found}
 
 
 @dataclass(frozen=True)
@@ -29,33 +37,33 @@ class Action:
     done: "StrOrPromise"
     # An action with a question asks it first.
     question: "StrOrPromise" = ""
+    form: type[ActionForm] | None = None
     permission: str = "change"
+    is_destructive: bool = False
+    # Whether it is only for the job exactly as the form showed it, and not just for that run.
+    is_exact: bool = False
 
-    def apply(
-        self,
-        request: HttpRequest,
-        jobs: Sequence[BatchJob],
-        is_permitted: Callable[[BatchJob], bool],
-        **options: Any,
-    ) -> list[BatchJob]:
-        """Act on each job that allows it, say what happened, and return those jobs."""
-        changed, reasons = [], []
-        for job in jobs:
-            try:
-                if not is_permitted(job):
-                    raise InvalidTransitionError(_("You may not change %s.") % display.title(job))
-                self.run(job, by=request.user.get_username(), **options)
-            except (InvalidTransitionError, BatchJob.DoesNotExist) as error:
-                reasons.append(masking.scrubbed(job, str(error)))
-            else:
-                changed.append(job)
-        if changed:
-            messages.success(request, self.done % len(changed))
-        if count := len(reasons):
-            left = ngettext("%d job was left as it was.", "%d jobs were left as they were.", count)
-            more = ["…"] if count > REASONS_SHOWN else []
-            messages.warning(request, " ".join([left % count, *reasons[:REASONS_SHOWN], *more]))
-        return changed
+    def is_stale(self, job_id: int, shown: str | None) -> bool:
+        """Tell whether a job has moved on from the version that a form showed."""
+        if shown is None:
+            return False
+        parts = None if self.is_exact else 1
+        return shown.split(".")[:parts] != versions([job_id]).get(job_id, shown).split(".")[:parts]
+
+    def apply(self, job: BatchJob, shown: str | None, **options: Any) -> None:
+        with ExitStack() as stack:
+            # The first look takes no lock, which a job that is running again may be holding.
+            self._refuse_stale(job, shown)
+            if self.is_exact:
+                takeover.recover_family(job)
+                stack.enter_context(rows.locked(job.pk))
+                self._refuse_stale(job, shown)
+            self.run(job, **options)
+
+    def _refuse_stale(self, job: BatchJob, shown: str | None) -> None:
+        if self.is_stale(job.pk, shown):
+            text = _("%s has changed since the page showed it. Look at it before you ask again.")
+            raise InvalidTransitionError(text % display.title(job))
 
 
 def _delete(job: BatchJob, by: str) -> None:
@@ -67,7 +75,7 @@ def _delete(job: BatchJob, by: str) -> None:
 
 def _reason_to_keep(job: BatchJob) -> str | None:
     if job.parent_job_id:
-        return _("%s is a share, and is deleted only with its job.")
+        return _("%s is part of another job, and is deleted only with its job.")
     # This lock, unlike a transition's, also holds off new rows that would refer to the job.
     BatchJob.objects.select_for_update().only("id").get(pk=job.pk)
     if job.status not in (Status.SUCCEEDED, Status.CANCELLED):
@@ -81,52 +89,74 @@ def _reason_to_keep(job: BatchJob) -> str | None:
 
 RESUME = Action(
     "resume",
-    gettext_lazy("Resume"),
+    pgettext_lazy("job action", "Resume"),
     lambda job, by: job.resume(by=by),
     ngettext_lazy("Resumed %d job.", "Resumed %d jobs."),
 )
 PAUSE = Action(
     "pause",
-    gettext_lazy("Pause"),
+    pgettext_lazy("job action", "Pause"),
     lambda job, by: job.pause(by=by),
     ngettext_lazy("Paused %d job.", "Paused %d jobs."),
 )
 CANCEL = Action(
     "cancel",
-    gettext_lazy("Cancel"),
+    pgettext_lazy("job action", "Cancel"),
     lambda job, by: job.cancel(by=by),
     ngettext_lazy("Cancelled %d job.", "Cancelled %d jobs."),
+    gettext_lazy(
+        "A cancelled job can't be resumed, and what it has done stays done. To stop a job for a "
+        "while, pause it instead."
+    ),
+    is_destructive=True,
 )
 RESTART = Action(
     "restart",
-    gettext_lazy("Restart"),
+    pgettext_lazy("job action", "Restart"),
     lambda job, by, from_step=None: job.restart(from_step, by=by),
     ngettext_lazy("Restarted %d job.", "Restarted %d jobs."),
     gettext_lazy(
         "A restart does finished work again, with new idempotency keys, so mail may be sent and "
         "cards charged twice. To go on from where a job stopped, resume it instead."
     ),
+    form=RestartForm,
+    is_destructive=True,
+    is_exact=True,
 )
 FORCE_CANCEL = Action(
     "force_cancel",
-    gettext_lazy("Force cancel"),
+    pgettext_lazy("job action", "Force cancel"),
     lambda job, by: job.cancel(force=True, by=by),
     ngettext_lazy("Cancelled %d job by force.", "Cancelled %d jobs by force."),
     gettext_lazy(
         "This is for a job that hangs and reaches no checkpoint. Its execution loses the job at "
         "once and can save nothing more, but a call that it is in the middle of may still finish."
     ),
+    is_destructive=True,
 )
 DELETE = Action(
     "delete",
-    gettext_lazy("Delete"),
+    pgettext_lazy("job action", "Delete"),
     _delete,
     ngettext_lazy("Deleted %d job.", "Deleted %d jobs."),
     gettext_lazy(
-        "Deleting a job also deletes its history, its shares and its uploaded files, and lets a "
-        "job with the same once_per start again. Only succeeded and cancelled jobs are deleted."
+        "Deleting a job also deletes its history, its shares, its child jobs and its files, and "
+        "lets a job with the same once_per start again. Only succeeded and cancelled jobs are "
+        "deleted."
     ),
     permission="delete",
+    is_destructive=True,
+)
+THROTTLE = Action(
+    "throttle",
+    pgettext_lazy("job action", "Set speed"),
+    lambda job, by, percent: control.throttle(job, percent / 100, by),
+    ngettext_lazy("Set the speed of %d job.", "Set the speed of %d jobs."),
+    gettext_lazy(
+        "A job that is slowed down rests between its items, and holds no lock meanwhile. Its "
+        "shares and child jobs follow it."
+    ),
+    form=SpeedForm,
 )
 
-ALL = (RESUME, PAUSE, RESTART, CANCEL, FORCE_CANCEL, DELETE)
+ALL = (RESUME, PAUSE, THROTTLE, RESTART, CANCEL, FORCE_CANCEL, DELETE)

@@ -8,17 +8,17 @@ from django.conf import settings
 from django.contrib.admin import SimpleListFilter
 from django.contrib.admin.views.main import ChangeList
 from django.core.paginator import Paginator
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from django_continuations import display, queries, registry
-from django_continuations.models import BatchJob, BatchJobError, Status
+from django_continuations.admin import search
+from django_continuations.models import BatchJob, Status
 from django_continuations.recovery import liveness
-from django_continuations.summary import BULKY_COLUMNS, summarize
+from django_continuations.summary import BULKY_COLUMNS, ancestors_of_running_jobs, summarize
 
-SEARCH_DEPTH = 10_000
-SEARCH_WORDS = 8
 STATUS_ORDER = (
     *(Status.FAILED, Status.RUNNING, Status.ENQUEUED),
     *(Status.PAUSED, Status.SUCCEEDED, Status.CANCELLED),
@@ -43,16 +43,22 @@ class ColumnFilter(SimpleListFilter):
 
 
 class StatusFilter(ColumnFilter):
-    title = _("status")
+    title = pgettext_lazy("of a job", "status")
     column = "status"
     parameter_name = "status__exact"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         return [(status.value, str(status.label)) for status in STATUS_ORDER]
 
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        value = self.value()
+        return (
+            queryset if value is None else with_status(queryset, value, ancestors_of_running_jobs())
+        )
+
 
 class TypeFilter(ColumnFilter):
-    title = _("type")
+    title = pgettext_lazy("of a job", "type")
     column = parameter_name = "type"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
@@ -61,33 +67,37 @@ class TypeFilter(ColumnFilter):
 
 
 class QueueFilter(ColumnFilter):
-    title = _("queue")
+    title = pgettext_lazy("of a job", "queue")
     column = parameter_name = "queue_name"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         return [(name, name) for name in getattr(settings, "RQ_QUEUES", {})]
 
 
-def search(jobs: QuerySet[Any], text: str) -> QuerySet[Any]:
-    """Match each word. Arguments, state and messages are left out: they may hold secrets."""
-    words = text.split()[:SEARCH_WORDS]
-    if not words:
-        return jobs
-    if len(words) == 1 and (job_id := queries.as_id(words[0].removeprefix("#"))):
-        return jobs.filter(pk=job_id)
-    latest = BatchJob.objects.order_by("-id").values_list("id", flat=True).first() or 0
-    floor = latest - SEARCH_DEPTH
-    recent_errors = BatchJobError.objects.filter(job=OuterRef("pk"), job_id__gt=floor)
-    for word in words:
-        types = [
-            name
-            for name in registry.startable()
-            if word.casefold() in f"{name} {display.type_name(name)}".casefold()
-        ]
-        errors = recent_errors.filter(exception_class__icontains=word)
-        in_text = Q(type__icontains=word) | Q(started_by__icontains=word) | Exists(errors)
-        jobs = jobs.filter(Q(type__in=types) | Q(in_text, pk__gt=floor))
-    return jobs
+class ParentFilter(SimpleListFilter):
+    """Lists one job's children. Its page links here."""
+
+    title = _("parent job")
+    parameter_name = "parent"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        value = self.value()
+        return [(value, f"#{value}")] if value else []
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (value := self.value()):
+            return queryset
+        return queryset.filter(
+            parent_job=queries.as_id(value) or 0, parent_step_index__isnull=False
+        )
+
+
+def with_status(jobs: QuerySet[Any], status: str, ancestors: set[int]) -> QuerySet[Any]:
+    """Filter by the status on show, by which a job is running while its shares or children are."""
+    if status == Status.RUNNING and ancestors:
+        return jobs.filter(Q(status=status) | Q(status=Status.ENQUEUED, pk__in=ancestors))
+    jobs = queries.newest(jobs, "status", status)
+    return jobs.exclude(pk__in=ancestors) if status == Status.ENQUEUED else jobs
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]
@@ -110,21 +120,33 @@ class StatusCount:
     count: queries.Count
     dead: int
     is_selected: bool
+    query_string: str
 
 
 class JobChangeList(ChangeList):
     def get_queryset(self, request: HttpRequest, *args: Any, **kwargs: Any) -> QuerySet[Any]:
+        # A share or a child job is listed only when it is asked for.
+        if not self.params.get(ParentFilter.parameter_name):
+            listed = Q(parent_job=None) | Q(pk__in=search.numbers(self.query))
+            self.root_queryset = self.model_admin.get_queryset(request).filter(listed)
         jobs: QuerySet[Any] = super().get_queryset(request, *args, **kwargs)
-        return jobs.filter(parent_job=None).defer(*BULKY_COLUMNS)
+        return jobs.defer(*BULKY_COLUMNS)
 
     def get_ordering(self, request: HttpRequest, queryset: QuerySet[Any]) -> list[Any]:
         """Put the newest first, by way of a filter's index where there is one."""
+        is_by_two_statuses = self.params.get(StatusFilter.parameter_name) == Status.RUNNING
+        if is_by_two_statuses or ParentFilter.parameter_name in self.params:
+            # No index has this order, so the database finds the few rows first, and sorts them.
+            return [(F("id") + 0).desc(), "-id"]
         for each in (StatusFilter, TypeFilter):
             if each.parameter_name in self.params:
                 return [f"-{each.column}", "-id"]
-        return ["-id"]
+        return ["-created_at", "-id"] if "created_at__gte" in self.params else ["-id"]
 
     def get_results(self, request: HttpRequest) -> None:
+        if request.method == "POST":
+            # An action is not to be lost because the page that it was sent from has emptied.
+            self.page_num = 1
         super().get_results(request)
         if not self.params:
             # Otherwise the search bar offers to "Show all" of a list that is whole.
@@ -137,12 +159,16 @@ class JobChangeList(ChangeList):
         running = queries.newest(jobs, "status", Status.RUNNING).values_list("id", flat=True)
         # No job is number 0: it keeps the number of queries the same when none is running.
         dead = len(liveness.dead([0, *running[: queries.COUNT_LIMIT]]))
-        return [
-            StatusCount(
+        ancestors, parameter = ancestors_of_running_jobs(), StatusFilter.parameter_name
+
+        def tile(status: Status) -> StatusCount:
+            is_selected = self.params.get(parameter) == status
+            return StatusCount(
                 status,
-                queries.count(queries.newest(jobs, "status", status)),
+                queries.count(with_status(jobs, status, ancestors)),
                 dead if status == Status.RUNNING else 0,
-                self.params.get(StatusFilter.parameter_name) == status,
+                is_selected,
+                self.get_query_string({parameter: None if is_selected else status.value}),
             )
-            for status in STATUS_ORDER
-        ]
+
+        return [tile(status) for status in STATUS_ORDER]

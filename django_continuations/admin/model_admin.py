@@ -12,43 +12,67 @@ from django.forms import CheckboxInput
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.safestring import SafeString
+from django.utils.text import capfirst
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_continuations import db, display, queries
-from django_continuations.admin import action_views, actions, cells, changelist, pages, start_views
+from django_continuations.admin import (
+    action_views,
+    actions,
+    cells,
+    changelist,
+    pages,
+    search,
+    start_views,
+)
 from django_continuations.admin.base import BaseJobAdmin
+from django_continuations.admin.submissions import acts_once
 from django_continuations.models import BatchJob
 
 
 class BatchJobAdmin(BaseJobAdmin):
+    action_form = action_views.ChooseActionForm
     actions = ["resume", "pause", "cancel", "restart", "delete_selected"]
     change_list_template = "django_continuations/list.html"
     list_display = [cells.description, cells.badge, cells.position, cells.remarks]
-    list_filter = [changelist.StatusFilter, changelist.TypeFilter, changelist.QueueFilter]
+    list_filter = [
+        changelist.StatusFilter,
+        changelist.TypeFilter,
+        "created_at",
+        changelist.QueueFilter,
+        changelist.ParentFilter,
+    ]
     list_per_page = 50
     ordering = ["-id"]
     search_fields = ["type"]
     search_help_text = _(
-        "Finds a job's number or type and, among the latest 10,000 jobs, who started it or the "
-        "class of an error."
+        "Finds a job's number, type or date and, among the latest 10,000 jobs, an argument, who "
+        "started it or the class of an error."
     )
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
     sortable_by = ()
 
     def get_urls(self) -> list[URLPattern]:
-        execution_view = type(self).execution_view
+        action_view = acts_once(action_views.action_view)
         urls = [
             self.route("start/", start_views.start_view, "start"),
-            self.route("start/<path:name>/", start_views.start_type_view, "start_type"),
-            self.route("<object_id>/executions/<int:execution_id>/", execution_view, "execution"),
+            self.route("start/<path:name>/", acts_once(start_views.start_type_view), "start_type"),
+            self.route(
+                "<object_id>/executions/<int:execution_id>/", pages.execution_view, "execution"
+            ),
+            # On SQLite, a hung job may hold the lock that recording the form would need.
+            self.route(
+                "<object_id>/force_cancel/",
+                action_views.action_view,
+                "force_cancel",
+                action=actions.FORCE_CANCEL,
+            ),
             *(
-                self.route(
-                    f"<object_id>/{each.name}/", action_views.action_view, each.name, action=each
-                )
+                self.route(f"<object_id>/{each.name}/", action_view, each.name, action=each)
                 for each in actions.ALL
-                if each is not actions.DELETE
+                if each not in (actions.DELETE, actions.FORCE_CANCEL)
             ),
             *super().get_urls(),
         ]
@@ -60,10 +84,10 @@ class BatchJobAdmin(BaseJobAdmin):
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
 
-    # These three lead from the index to the start page, even for someone who may not see jobs.
-
     def has_module_permission(self, request: HttpRequest) -> bool:
-        return super().has_module_permission(request) or bool(self.startable(request))
+        return super().has_module_permission(request) or self.has_view_permission(request)
+
+    # These two make the index's "Add" lead to the start page.
 
     def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
         return {**super().get_model_perms(request), "add": bool(self.startable(request))}
@@ -89,7 +113,7 @@ class BatchJobAdmin(BaseJobAdmin):
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[BatchJob], search_term: str
     ) -> tuple[QuerySet[BatchJob], bool]:
-        return changelist.search(queryset, search_term), False
+        return search.search(queryset, search_term), False
 
     def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
         column = lookup.partition("__")[0].removesuffix("_id")
@@ -102,10 +126,11 @@ class BatchJobAdmin(BaseJobAdmin):
         attrs = {"class": "action-select", "aria-label": gettext("Select %s") % display.title(obj)}
         return CheckboxInput(attrs, lambda _: False).render(helpers.ACTION_CHECKBOX_NAME, obj.pk)
 
+    @acts_once
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         context = {
-            **self.live_context(request),
-            "title": _("Jobs"),
+            **self.page_context(request),
+            "title": capfirst(self.opts.verbose_name_plural),
             "start_url": self.startable(request) and self.url(request, "start"),
         }
         return super().changelist_view(request, context | (extra_context or {}))
@@ -113,12 +138,7 @@ class BatchJobAdmin(BaseJobAdmin):
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        job = self.find_job(request, object_id)
-        if request.method not in ("GET", "HEAD"):
-            raise PermissionDenied
-        context = pages.job_page(request, job)
-        context["buttons"] = action_views.buttons(self, request, context["summary"])
-        return self.render(request, "job", context | (extra_context or {}))
+        return pages.job_view(self, request, object_id, extra_context or {})
 
     def history_view(
         self, request: HttpRequest, object_id: str, extra_context: Any = None
@@ -126,12 +146,7 @@ class BatchJobAdmin(BaseJobAdmin):
         job = self.find_job(request, object_id)
         return HttpResponseRedirect(f"{self.url(request, 'change', job.pk)}#requests")
 
-    def execution_view(
-        self, request: HttpRequest, object_id: str, execution_id: int
-    ) -> HttpResponse:
-        job = self.find_job(request, object_id)
-        return self.render(request, "execution", pages.execution_page(request, job, execution_id))
-
+    @acts_once
     def delete_view(
         self, request: HttpRequest, object_id: str, extra_context: Any = None
     ) -> HttpResponse:
@@ -145,7 +160,7 @@ class BatchJobAdmin(BaseJobAdmin):
     def pause(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
         return action_views.act_on_selected(self, request, actions.PAUSE, queryset)
 
-    @admin.action(description=_("Cancel selected jobs"), permissions=["change"])
+    @admin.action(description=_("Cancel selected jobs…"), permissions=["change"])
     def cancel(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
         return action_views.act_on_selected(self, request, actions.CANCEL, queryset)
 

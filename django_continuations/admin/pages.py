@@ -1,28 +1,57 @@
-"""What the job page and the execution page show."""
+"""The page of a job, and the page of one of its executions."""
 
 from operator import attrgetter
 from typing import Any
 
+from django.core.exceptions import PermissionDenied
 from django.db.models import Q, QuerySet
-from django.http import Http404, HttpRequest
+from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
 from django_continuations import display, masking, queries, registry
-from django_continuations.admin import steps, timeline, tracebacks
+from django_continuations.admin import action_views, start_views, steps, timeline, tracebacks
+from django_continuations.admin.base import BaseJobAdmin, JobGoneError
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, EventKind
-from django_continuations.summary import summarize
+from django_continuations.summary import JobSummary, summarize
 
 PAGE_SIZE = 20
 EVENTS_PAGE_SIZE = 100
 RECENT_EXECUTIONS = 5
-REQUESTS = (EventKind.PAUSED, EventKind.RESUMED, EventKind.CANCELLED, EventKind.RESTARTED)
+REQUESTS = (
+    *(EventKind.PAUSED, EventKind.RESUMED, EventKind.CANCELLED, EventKind.RESTARTED),
+    *(EventKind.THROTTLED, EventKind.EVENT_SENT, EventKind.WOKEN),
+)
 
 
-def job_page(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
+def job_view(
+    admin: BaseJobAdmin, request: HttpRequest, object_id: str, extra_context: dict[str, Any]
+) -> HttpResponse:
+    try:
+        job = admin.find_job(request, object_id)
+    except JobGoneError as error:
+        return _gone(admin, request, error)
+    if request.method not in ("GET", "HEAD"):
+        raise PermissionDenied
     (summary,) = summarize([job])
+    context = {
+        **_job_context(request, summary),
+        **action_views.buttons(admin, request, summary),
+        "start_links": start_views.start_again_links(admin, request, job),
+    }
+    return admin.render(request, "job", context | extra_context)
+
+
+def _gone(admin: BaseJobAdmin, request: HttpRequest, error: JobGoneError) -> HttpResponse:
+    """Answer with a page, which a live one that is open can turn into."""
+    response = admin.render(request, "gone", {"title": _("No such job"), "reason": str(error)})
+    response.status_code = 404
+    return response
+
+
+def _job_context(request: HttpRequest, summary: JobSummary) -> dict[str, Any]:
+    job = summary.job
     history = timeline.executions(job.pk)
     executions = queries.page(request.GET, "executions_before", history, PAGE_SIZE)
-    latest = next(iter(executions.rows if executions.is_first else history[:1]), None)
     recent = [execution.pk for execution in executions.rows[:RECENT_EXECUTIONS]]
     # Share by share, as the index has them: any other order would sort them all.
     skips = job.skipped_events().order_by("-job_id", "-id")
@@ -34,7 +63,8 @@ def job_page(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
         "error_source": summary.error_source,
         "error": summary.error_source.error,
         "traceback": _traceback(job, summary.error_source.error),
-        "steps": steps.step_rows(summary, latest.ended_at if latest else None),
+        "steps": steps.step_rows(summary),
+        "first_started_at": history.reverse().values_list("started_at", flat=True).first(),
         "executions": executions,
         "execution_count": queries.count(history),
         "bars": timeline.bars(summary, executions.rows),
@@ -45,12 +75,18 @@ def job_page(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
     }
 
 
-def execution_page(request: HttpRequest, job: BatchJob, execution_id: int) -> dict[str, Any]:
+def execution_view(
+    admin: BaseJobAdmin, request: HttpRequest, object_id: str, execution_id: int
+) -> HttpResponse:
+    try:
+        job = admin.find_job(request, object_id)
+    except JobGoneError as error:
+        return _gone(admin, request, error)
     execution = timeline.executions(job.pk).filter(pk=execution_id).first()
     if execution is None:
         raise Http404(_("This job has no such execution."))
     (summary,) = summarize([job])
-    return {
+    context = {
         "title": _("Execution #%d") % execution.pk,
         "job": job,
         "bar": timeline.bars(summary, [execution])[0],
@@ -59,6 +95,7 @@ def execution_page(request: HttpRequest, job: BatchJob, execution_id: int) -> di
         "traceback": _traceback(job, execution.error),
         "events": queries.page(request.GET, "before", _events([execution.pk]), EVENTS_PAGE_SIZE),
     }
+    return admin.render(request, "execution", context)
 
 
 def _traceback(job: BatchJob, error: BatchJobError | None) -> tracebacks.Traceback:

@@ -31,18 +31,25 @@ def executions(job_id: int) -> QuerySet[BatchJobExecution]:
     )
 
 
+def _ended_at(execution: BatchJobExecution) -> datetime | None:
+    """A lost execution ended at its last sign of life, not when that was noticed."""
+    if (ending := execution.ending) is None:
+        return None
+    return max(ending.last_heartbeat_at or ending.created_at, execution.started_at)
+
+
 def bars(summary: JobSummary, shown: list[BatchJobExecution]) -> list[Bar]:
     if not shown:
         return []
     now = timezone.now()
     start = min(execution.started_at for execution in shown)
-    span = max(execution.ended_at or now for execution in shown) - start
+    span = max(_ended_at(execution) or now for execution in shown) - start
 
     def percent(moment: datetime) -> float:
         return 100 * max((moment - start) / (span or timedelta.resolution), 0)
 
     def bar(execution: BatchJobExecution) -> Bar:
-        end = execution.ended_at or now
+        end = _ended_at(execution) or now
         left = min(percent(execution.started_at), 100 - NARROWEST_PERCENT)
         width = max(percent(end) - left, NARROWEST_PERCENT)
         is_dead = execution.ending is None and summary.is_dead

@@ -4,6 +4,7 @@ Django imports this even where the admin isn't installed, so it must not import 
 """
 
 from datetime import datetime
+from urllib.parse import urlencode
 
 from django import template
 from django.template.defaultfilters import date
@@ -27,6 +28,19 @@ register.filter("shorten", display.shorten)
 register.filter("type_name", display.type_name)
 
 
+@register.simple_tag(takes_context=True)
+def job_url(context: template.RequestContext, name: str, *args: object) -> str:
+    """Return the address of one of the admin's views, which remembers how the list was filtered."""
+    return str(context["job_admin"].url(context.request, name, *args))
+
+
+@register.simple_tag(takes_context=True)
+def with_parameter(context: template.RequestContext, name: str, value: object) -> str:
+    """Like ``querystring``, for a parameter whose name is in a variable."""
+    query = {**context.request.GET.dict(), name: value}
+    return f"?{urlencode({name: value for name, value in query.items() if value is not None})}"
+
+
 @register.filter
 def masked(value: object, job: BatchJob) -> str:
     return display.value(job, value)
@@ -39,7 +53,7 @@ def scrubbed(text: str, job: BatchJob) -> str:
 
 @register.filter(expects_localtime=True)
 def moment(at: datetime) -> str:
-    return date(at, "Y-m-d H:i:s")
+    return date(at, "Y-m-d H:i:s T")
 
 
 @register.filter(expects_localtime=True)

@@ -26,7 +26,6 @@ pytestmark = pytest.mark.django_db(transaction=True)
 AT_ONCE = [
     ("resume", "failed", "enqueued"),
     ("pause", "enqueued", "paused"),
-    ("cancel", "paused", "cancelled"),
 ]
 
 
@@ -57,10 +56,65 @@ def test_an_action_on_all_jobs_keeps_to_the_filter_and_to_a_limit(admin_client, 
     monkeypatch.setattr(queries, "COUNT_LIMIT", 2)
     jobs = [*add_rows(3, status="failed"), *add_rows(1, status="paused")]
 
-    response = act(admin_client, "cancel", jobs[:1], "?status__exact=failed", select_across=1)
+    question = act(admin_client, "cancel", jobs[:1], "?status__exact=failed", select_across=1)
+    assert {status_of(job) for job in jobs} == {"failed", "paused"}
+    confirm(admin_client, question)
 
     assert [status_of(job) for job in jobs] == ["failed", "cancelled", "cancelled", "paused"]
-    assert said(response)[0].startswith("An action takes the newest 2 jobs.")
+    assert "An action takes the newest 2 jobs." in question.text
+
+
+def test_cancel_asks_first_and_records_who_confirmed(admin_client):
+    job = job_that_is("paused")
+
+    question = admin_client.post(url(job, "cancel"))
+    assert "A cancelled job can't be resumed" in text(question)
+    assert status_of(job) == "paused"
+
+    assert confirm(admin_client, question).url == url(job)
+    assert (status_of(job), job.events.last().actor) == ("cancelled", "admin")
+
+
+def test_every_job_that_an_action_leaves_is_named(admin_client):
+    deleted, *ended = add_rows(6, status="succeeded")
+    BatchJob.objects.filter(pk=deleted.pk).delete()
+
+    gone, left = said(act(admin_client, "pause", [deleted, *ended], "?status__exact=enqueued"))
+
+    assert gone == f"No longer there: #{deleted.pk}."
+    assert all(f"#{job.pk}" in left for job in ended)
+
+
+def test_an_action_is_not_lost_with_the_page_that_it_was_sent_from(admin_client):
+    job, *_others = add_rows(60, status="paused")
+
+    act(admin_client, "resume", [job], "?p=3")
+
+    assert status_of(job) == "enqueued"
+
+
+def test_resuming_a_dead_job_is_recorded(admin_client):
+    (job,) = add_rows(1, status="running", execution_token="gone", heartbeat_at=1.0)
+    job.executions.create(hostname="host", pid=1)
+
+    response = admin_client.post(url(job, "resume"), follow=True)
+
+    assert "Resumed admin" in text(response, "requests")
+
+
+def test_the_speed_can_be_set_and_set_back(admin_client):
+    job = job_that_is("enqueued")
+
+    def set_speed(percent):
+        response = confirm(admin_client, admin_client.get(url(job, "throttle")), percent=percent)
+        return response.status_code, BatchJob.objects.get().duty_cycle
+
+    assert set_speed("0") == set_speed("2,5") == (200, None)
+    assert set_speed("25") == (302, 0.25)
+    page = admin_client.get(url(job))
+    assert "Speed 25%" in text(page, "position")
+    assert "Throttled 25% admin" in text(page, "requests")
+    assert set_speed("100") == (302, None)
 
 
 def test_actions_commit_job_by_job_under_atomic_requests(admin_client, monkeypatch):

@@ -1,14 +1,18 @@
 """A real browser and real workers, under a strict Content-Security-Policy."""
 
 import re
+from datetime import timedelta
+from decimal import Decimal
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from django.utils import timezone
 from playwright.sync_api import expect
 
 from django_continuations.models import BatchJob
-from tests.admin.visiting import LIST, job_that_is, start_url, status_of, url
+from tests.admin.visiting import LIST, add_rows, job_that_is, start_url, status_of, url
 from tests.support.waiting import wait_until
-from tests.testapp.jobs.watched import WatchedHang, WatchedImport, WatchedReport, is_set
+from tests.testapp.jobs.watched import WatchedCharge, WatchedHang, WatchedImport, WatchedReport, is_set
 from tests.testapp.models import Trace
 
 POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; object-src 'none'"
@@ -89,7 +93,6 @@ def test_a_job_is_started_watched_paused_and_resumed_past_a_failure(admin_page, 
     expect(page.locator(".dc-timeline .dc-mark")).to_have_text(
         ["Succeeded", "Failed", "Interrupted"]
     )
-    expect(page.locator("#dc-live")).not_to_have_attribute("data-interval", re.compile(""))
     imported = Trace.objects.filter(label="imported").values_list("number", flat=True)
     assert list(imported) == list(range(200))
 
@@ -100,6 +103,7 @@ def test_a_hung_job_is_cancelled_by_force(admin_page, workers):
     wait_until(lambda: is_set("hanging"))
 
     admin_page.goto(url(job))
+    admin_page.get_by_role("link", name="Cancel…").click()
     press(admin_page, "Cancel")
     expect(admin_page.locator("#status")).to_have_text("Cancelling")
     admin_page.get_by_role("link", name="Force cancel").click()
@@ -139,7 +143,9 @@ def test_each_permission_shows_its_own_controls(page, staff):
 
     log_in(page, staff("change_batchjob"))
     page.goto(url(job))
-    expect(controls).to_have_text(["Resume", "Restart…", "Cancel"])
+    expect(controls).to_have_text(["Resume", "Set speed…", "Restart…", "Cancel…"])
+    page.get_by_role("link", name="Cancel…").click()
+    assert status_of(job) == "failed"
     press(page, "Cancel")
     expect(controls).to_have_text(["Restart…"])
 
@@ -153,6 +159,8 @@ def test_each_permission_shows_its_own_controls(page, staff):
     page.goto(start_url(WatchedReport))
     press(page, "Start")
     expect(page.locator(".messagelist")).to_contain_text("Started Watched report")
+    expect(page.locator("#status")).to_have_text("Enqueued")
+    expect(controls).to_have_count(0)
 
 
 def test_the_list_takes_in_new_jobs_and_they_can_be_selected(admin_page):
@@ -247,3 +255,129 @@ def test_nothing_scrolls_sideways_on_a_phone(admin_page):
     for path in (LIST, url(job), url(job, "restart"), start_url(WatchedImport)):
         admin_page.goto(path)
         assert admin_page.locator("html").evaluate("node => node.scrollWidth") <= 360, path
+
+
+def test_a_double_click_and_the_back_button_act_once(admin_page):
+    page, messages = admin_page, admin_page.locator(".messagelist")
+    page.goto(start_url(WatchedReport))
+    page.get_by_role("button", name="Start").dblclick()
+    expect(messages).to_contain_text("Started Watched report")
+    page.go_back()
+    press(page, "Start")
+    expect(messages).to_contain_text("acted once")
+    job = BatchJob.objects.get()
+    job.resume_now()
+
+    page.get_by_role("link", name="Restart").click()
+    page.get_by_role("button", name="Restart").dblclick()
+    expect(messages).to_have_text("Restarted 1 job.")
+    job.resume_now()
+    page.go_back()
+    press(page, "Restart")
+    expect(messages).to_contain_text("This form has acted already.")
+    assert job.events.filter(kind="restarted").count() == 1
+
+    page.goto(url(job, "delete"))
+    page.get_by_role("button", name="Delete").dblclick()
+    expect(messages).to_have_text("Deleted 1 job.")
+    page.go_back()
+    expect(messages).to_contain_text("It may have been deleted.")
+
+
+def test_a_job_runs_only_with_values_that_were_meant_and_can_be_started_again(admin_page):
+    page, upload = admin_page, {"name": "p.csv", "mimeType": "text/csv", "buffer": b"sku"}
+
+    def enter(**values):
+        for label, value in values.items():
+            field = page.locator(f"#id_{label}")
+            field.clear()
+            field.press_sequentially(value)
+
+    page.goto(start_url(WatchedCharge))
+    enter(amount="1,10", limit="abc", every="1:30", size="", api_key="typed-key", skus="a\nb")
+    page.get_by_label("Prices").set_input_files(upload)
+    press(page, "Start")
+    expect(page.locator(".dc-invalid label")).to_have_text(
+        ["Amount (required)", "Limit", "Every", "Size", "Api key (required)", "Prices (required)"]
+    )
+
+    enter(amount="1.10", limit="7", every="1:30:00", size="6")
+    page.locator(".dc-form").evaluate("form => form.noValidate = true")
+    with page.expect_navigation():
+        press(page, "Start")
+    expect(page.locator(".errorlist")).to_contain_text(["Give this again", "Give this again"])
+    assert not BatchJob.objects.exists()
+
+    enter(api_key="typed-key")
+    page.get_by_label("Prices").set_input_files(upload)
+    press(page, "Start")
+    expect(page.locator("#arguments")).to_contain_text("p.csv")
+    first = BatchJob.objects.get()
+    assert (first.arguments["amount"], first.arguments["skus"]) == (Decimal("1.10"), ["a", "b"])
+    first.resume_now()
+
+    page.get_by_role("link", name="Start again").click()
+    expect(page.get_by_label("Every")).to_have_value("01:30:00")
+    enter(api_key="typed-key")
+    press(page, "Start")
+    expect(page.locator("#status")).to_have_text("Enqueued")
+    second = BatchJob.objects.latest("id")
+    assert second.arguments["prices"].name == "p.csv"
+    assert {**second.arguments, "prices": None} == {**first.arguments, "prices": None}
+
+
+def test_filters_last_and_a_ticked_job_that_leaves_them_is_still_acted_on(admin_page):
+    page, jobs = admin_page, [job_that_is("enqueued"), job_that_is("enqueued")]
+    (old,) = add_rows(1, created_at=timezone.now() - timedelta(days=400))
+    page.goto(f"{LIST}?q=report")
+    page.get_by_role("link", name="Past 7 days").click()
+    page.locator(".dc-counts .dc-enqueued").click()
+    expect(page).to_have_url(re.compile("created_at__gte=.*q=report.*status__exact=enqueued"))
+    filtered = parse_qs(urlsplit(page.url).query)
+    page.locator("#action-toggle").check()
+    jobs[0].pause()
+
+    page.locator("[name=action]").select_option("cancel")
+    page.locator("[name=index]").click()
+    press(page, "Cancel")
+
+    expect(page.locator(".messagelist")).to_have_text("Cancelled 2 jobs.")
+    assert [status_of(job) for job in (*jobs, old)] == ["cancelled", "cancelled", "enqueued"]
+    assert parse_qs(urlsplit(page.url).query) == filtered
+
+    job_that_is("enqueued")
+    page.get_by_role("link", name="Watched report #").click()
+    press(page, "Pause")
+    expect(page.locator("#status")).to_have_text("Paused")
+    page.locator(".breadcrumbs").get_by_role("link", name="Jobs").click()
+    assert parse_qs(urlsplit(page.url).query) == filtered
+
+
+def test_the_pages_of_an_execution_and_of_an_ended_job_stay_current(admin_page):
+    job = job_that_is("succeeded")
+    execution = job.executions.create(hostname="host", pid=1)
+    admin_page.goto(url(job, f"executions/{execution.pk}"))
+    expect(admin_page.locator("#status")).to_have_text("Running")
+    job.events.create(kind="interrupted", execution=execution)
+    expect(admin_page.locator("#status")).to_have_text("Interrupted")
+
+    admin_page.goto(url(job))
+    job.restart()
+    expect(admin_page.locator("#status")).to_have_text("Enqueued")
+    job.delete()
+    expect(admin_page.locator("#content h1")).to_have_text("No such job")
+
+
+def test_an_action_goes_on_after_logging_in_again(admin_page):
+    page, job = admin_page, job_that_is("failed")
+    page.goto(url(job))
+    page.context.clear_cookies(name="sessionid")
+
+    press(page, "Resume")
+    page.get_by_label("Username").fill("admin")
+    page.get_by_label("Password").fill("password")
+    press(page, "Log in")
+    expect(page.locator("#content")).to_contain_text("Nothing has been done yet.")
+    press(page, "Resume")
+
+    expect(page.locator("#status")).to_have_text("Enqueued")

@@ -2,11 +2,12 @@ import re
 from datetime import timedelta
 
 import pytest
-from django.utils import translation
+from django.utils import timezone, translation
+from django.db.models import F, Q, QuerySet
 
 from django_continuations import display
 from django_continuations.admin import pages, tracebacks
-from django_continuations.models import BatchJob
+from django_continuations.models import BatchJob, BatchJobEvent, BatchJobExecution
 from tests.admin.visiting import LIST, add_rows, buttons, job_that_is, run, text, url
 from tests.support.waiting import wait_until
 from tests.testapp.jobs.watched import WatchedEcho, WatchedFanOut, WatchedReport
@@ -73,6 +74,52 @@ def test_the_timeline_says_why_each_execution_ended(admin_client):
     assert response.text.count("<rect") == 2
     assert text(response, "error").startswith("Last error")
     assert "Resumed on call" in text(response, "requests")
+
+
+def move_back(job, length):
+    """Make all that has happened to a job and its shares happen earlier."""
+    family = Q(job=job) | Q(job__parent_job=job)
+    for model, column in ((BatchJobEvent, "created_at"), (BatchJobExecution, "started_at")):
+        ids = list(model.objects.filter(family).values_list("id", flat=True))
+        QuerySet(model).filter(pk__in=ids).update(**{column: F(column) - length})
+    BatchJob.objects.update(created_at=F("created_at") - length)
+
+
+def test_a_steps_time_leaves_out_the_time_that_it_lay_failed(admin_client):
+    job = job_that_is("failed")
+    move_back(job, timedelta(hours=5))
+    QuerySet(BatchJobEvent).filter(kind="failed").update(
+        created_at=F("created_at") + timedelta(hours=2)
+    )
+    assert "add_up Failed 2 h" in text(admin_client.get(url(job)), "steps")
+
+    job.resume_now()
+
+    assert "add_up Finished 2 h" in text(admin_client.get(url(job)), "steps")
+
+
+def test_a_shared_steps_time_is_that_of_its_shares_side_by_side(admin_client):
+    job = run(WatchedFanOut, broken=True)
+    move_back(job, timedelta(hours=5))
+    QuerySet(BatchJobEvent).filter(job__parent_job=job, kind="succeeded").update(
+        created_at=F("created_at") + timedelta(hours=2)
+    )
+    job.resume_now()
+
+    assert "spread Finished 2 h" in text(admin_client.get(url(job)), "steps")
+
+
+def test_a_lost_execution_ends_at_its_last_sign_of_life(admin_client):
+    job = job_that_is("failed")
+    move_back(job, timedelta(hours=5))
+    QuerySet(BatchJobEvent).filter(kind="failed").update(
+        kind="lost", last_heartbeat_at=timezone.now() - timedelta(hours=3), created_at=timezone.now()
+    )
+
+    response = admin_client.get(url(job))
+
+    assert "add_up Failed 2 h" in text(response, "steps")
+    assert "add_up @ 3 2 h" in text(response, "executions")
 
 
 def test_an_execution_has_a_page_with_its_events_and_traceback(admin_client):

@@ -1,10 +1,10 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from django_continuations.admin import changelist
+from django_continuations.admin import search
 from django_continuations.models import BatchJob
-from tests.admin.visiting import LIST, add_rows, job_that_is, listed, run, text
+from tests.admin.visiting import LIST, add_rows, job_that_is, job_with_a_running_share, listed, run, text
 from tests.testapp.jobs.watched import WatchedEcho, WatchedFanOut, WatchedReport
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -81,8 +81,56 @@ def test_search_finds_a_number_a_type_a_person_or_an_error(admin_client):
     assert found("9" * 30) == found("%") == found("echo zerodivision") == []
 
 
+def test_search_finds_what_the_list_shows(admin_client):
+    old = WatchedEcho.enqueue("Größe 170", card="4111-hush")
+    BatchJob.objects.update(created_at=datetime(2020, 3, 4, 23, 59, tzinfo=UTC))
+    parent = run(WatchedFanOut)
+    share = parent.shares("spread")[1]
+
+    def found(words):
+        return listed(admin_client.get(LIST, {"q": words}))
+
+    assert found("2020-03-04") == found("text=größe 170") == found("Grö…") == [old.pk]
+    assert found(f"Watched echo #{old.pk}") == found("echo 2020-03-04") == [old.pk]
+    assert found(f"#{share.pk}") == found(str(share.pk)) == [share.pk, parent.pk]
+    assert found(f"Watched echo #{parent.pk}") == found("2020-03-05") == found("größe 70") == []
+    assert found("hush") == found("4111") == found("card=4") == found("9999-12-31") == []
+
+
+def test_search_reads_only_the_latest_long_arguments(admin_client, monkeypatch):
+    monkeypatch.setattr(search, "LONG_DEPTH", 1)
+    old, new = add_rows(2, arguments={"text": "plum " * 1000}, started_by="warehouse")
+
+    assert listed(admin_client.get(LIST, {"q": "plum"})) == [new.pk]
+    assert listed(admin_client.get(LIST, {"q": "warehouse"})) == [new.pk, old.pk]
+
+
+def test_a_job_whose_shares_work_is_listed_and_counted_as_running(admin_client):
+    job = job_with_a_running_share()
+    waiting = job_that_is("enqueued")
+
+    running = admin_client.get(LIST, {"status__exact": "running"})
+
+    assert listed(running) == [job.pk]
+    assert "1 Running 1 Enqueued" in text(running)
+    assert "just now Running spread" in text(running)
+    assert listed(admin_client.get(LIST, {"status__exact": "enqueued"})) == [waiting.pk]
+
+
+def test_skips_show_in_the_badge_until_a_restart_goes_over_them(admin_client):
+    job = run(WatchedFanOut)
+    for each in (job, *job.shares("spread")):
+        each.events.create(kind="item_skipped")
+    assert "Succeeded, 4 skipped" in text(admin_client.get(LIST))
+
+    job.restart()
+    job.resume_now()
+
+    assert "skipped" not in text(admin_client.get(LIST))
+
+
 def test_only_a_number_or_a_type_is_searched_for_among_old_jobs(admin_client, monkeypatch):
-    monkeypatch.setattr(changelist, "SEARCH_DEPTH", 1)
+    monkeypatch.setattr(search, "DEPTH", 1)
     old, new = add_rows(2, started_by="warehouse")
 
     assert listed(admin_client.get(LIST, {"q": "warehouse"})) == [new.pk]

@@ -15,13 +15,14 @@ from tests.admin.visiting import (
     run,
     start_url,
     status_of,
+    text,
     url,
 )
 from tests.testapp.jobs.watched import WatchedEcho, WatchedForm
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
-CHANGES = ["resume", "pause", "cancel", "force_cancel", "restart"]
+CHANGES = ["resume", "pause", "cancel", "force_cancel", "restart", "throttle"]
 
 
 def views_of(job):
@@ -44,8 +45,24 @@ def test_looking_takes_the_view_permission(client, staff, headers):
         return {client.get(path, headers=headers).status_code for path in paths}
 
     assert answers(client) == {302}
-    assert answers(staff("add_watchedreport", "view_watchedreport")) == {403}
-    assert answers(staff("view_batchjob")) == {200}
+    assert answers(staff()) == answers(staff("view_trace")) == {403}
+    assert answers(staff("view_batchjob")) == answers(staff("view_watchedreport")) == {200}
+    for stranger in (staff("add_watchedreport"), staff("change_watchedecho")):
+        assert [stranger.get(path, headers=headers).status_code for path in paths[1:]] == [404, 404]
+        assert listed(stranger.get(LIST)) == []
+        assert "0 Failed" in text(stranger.get(LIST))
+
+
+def test_a_types_own_permissions_reach_its_jobs_and_no_others(staff):
+    report, echo = job_that_is("enqueued"), WatchedEcho.enqueue()
+    client = staff("change_watchedreport", "view_watchedecho")
+
+    act(client, "pause", [report, echo])
+
+    assert (status_of(report), status_of(echo)) == ("paused", "enqueued")
+    assert buttons(client.get(url(echo))) == []
+    assert client.post(url(echo, "pause")).status_code == 403
+    assert client.post(url(report, "delete"), {"post": "yes"}).status_code == 403
 
 
 @pytest.mark.parametrize("action", [*CHANGES, "delete"])
@@ -62,7 +79,7 @@ def test_a_viewer_can_change_nothing(staff, action):
 def test_the_change_permission_steers_but_neither_starts_nor_deletes(staff):
     job, client = job_that_is("failed"), staff("change_batchjob", "add_batchjob")
 
-    client.post(url(job, "cancel"))
+    client.post(url(job, "cancel"), {"post": "yes"})
 
     assert status_of(job) == "cancelled"
     assert client.post(url(job, "delete"), {"post": "yes"}).status_code == 403

@@ -1,10 +1,13 @@
-from datetime import date
+from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import pytest
+from django.core.files.base import ContentFile
 
 from django_continuations.models import BatchJob
-from tests.admin.visiting import LIST, start_url, text, url
+from tests.admin.visiting import LIST, listed, start_url, text, url
 from tests.testapp.jobs.watched import (
+    WatchedCharge,
     WatchedEcho,
     WatchedForm,
     WatchedFromCode,
@@ -77,4 +80,71 @@ def test_someone_who_may_only_start_jobs_finds_the_way_from_the_index(staff):
     response = client.post(start_url(WatchedEcho), follow=True)
 
     assert f"Started Watched echo #{WatchedEcho.objects.get().pk}." in response.text
-    assert client.get(LIST).status_code == 403
+    assert response.redirect_chain == [(url(WatchedEcho.objects.get()), 302)]
+
+
+def test_someone_who_may_only_start_jobs_follows_their_own_and_no_others(staff):
+    client, colleague = staff("add_watchedecho"), staff("add_watchedecho")
+    client.post(start_url(WatchedEcho))
+    colleague.post(start_url(WatchedEcho), {"text": "private"})
+    mine, theirs = WatchedEcho.objects.order_by("id")
+
+    assert listed(client.get(LIST)) == [mine.pk]
+    assert listed(client.get(LIST, {"q": "private"})) == []
+    assert client.get(url(theirs)).status_code == 404
+    assert client.get(start_url(WatchedEcho), {"like": theirs.pk}).status_code == 404
+    assert client.post(url(mine, "pause")).status_code == 403
+
+
+def test_a_job_can_be_started_later_but_not_in_the_past(admin_client, settings):
+    settings.TIME_ZONE = "Asia/Tokyo"
+
+    late = admin_client.post(start_url(WatchedEcho), {"start-run_after": "2020-01-01T09:00"})
+    page = admin_client.post(
+        start_url(WatchedEcho), {"start-run_after": "2100-01-01T09:00"}, follow=True
+    )
+
+    assert "That time has passed." in text(late)
+    assert "In the time zone Asia/Tokyo." in text(late)
+    assert WatchedEcho.objects.get().run_after == datetime(2100, 1, 1, tzinfo=UTC)
+    assert "2100-01-01 09:00:00 JST" in text(page)
+    assert "Created just now" in text(page, "position")
+    assert "Started" not in text(page, "position")
+
+
+def test_starting_again_keeps_every_value_and_asks_for_the_secret(admin_client):
+    values = {"amount": Decimal("1.10"), "limit": None, "skus": ["a", "b"], "note": "two\nlines"}
+    prices = ContentFile(b"sku", "prices.csv")
+    first = WatchedCharge.using(queue="other").enqueue(**values, api_key="hush-1", prices=prices)
+    again = f"{start_url(WatchedCharge)}?like={first.pk}"
+    typed = {"amount": "1.10", "limit": "", "skus": "a\r\nb", "note": "two\r\nlines"}
+
+    assert "hush" not in admin_client.get(again).text
+    assert "Give this again" in text(admin_client.post(again, {**typed, "api_key": ""}))
+    admin_client.post(again, {**typed, "api_key": "hush-2"})
+    first.delete()
+
+    second = WatchedCharge.objects.get()
+    assert second.arguments.items() >= {**values, "api_key": "hush-2"}.items()
+    assert second.queue_name == "other"
+    with second.arguments["prices"] as kept:
+        assert (kept.name, kept.read()) == ("prices.csv", b"sku")
+
+
+def test_a_file_that_cannot_be_stored_is_a_message(admin_client, settings, tmp_path):
+    settings.CONTINUATIONS = {"STORAGE": "default"}
+    settings.MEDIA_ROOT = tmp_path / "a file"
+    settings.MEDIA_ROOT.touch()
+
+    response = admin_client.post(start_url(WatchedImport), {"prices": ContentFile(b"a", "a.csv")})
+
+    assert "The file could not be stored (Not a directory)." in text(response)
+    assert not BatchJob.objects.exists()
+
+
+def test_a_file_may_have_the_longest_name(admin_client, settings):
+    settings.CONTINUATIONS = {"STORAGE": "default"}
+
+    admin_client.post(start_url(WatchedImport), {"prices": ContentFile(b"a", f"{'é' * 250}.csv")})
+
+    assert WatchedImport.objects.get().arguments["prices"].name.endswith("é.csv")

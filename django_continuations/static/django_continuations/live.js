@@ -67,6 +67,9 @@
 
   function patchList(list, page) {
     const [shown, fresh] = [rows(document), rows(page)];
+    // Logging in again, in another tab, renews the token.
+    const token = "#changelist-form [name=csrfmiddlewaretoken]";
+    document.querySelector(token).value = page.querySelector(token).value;
     if (isChoosing(list) || String([...shown.keys()]) === String([...fresh.keys()])) {
       for (const [id, row] of shown) {
         const cells = fresh.get(id)?.cells ?? [];
@@ -88,7 +91,8 @@
       redirect: "error",
       signal: AbortSignal.timeout(TIMEOUT_MS),
     });
-    if (!response.ok) throw new Error(`${response.status} from ${url}`);
+    // A job that has been deleted still has a page, which says so.
+    if (!response.ok && response.status !== 404) throw new Error(`${response.status} from ${url}`);
     return new DOMParser().parseFromString(await response.text(), "text/html");
   }
 
@@ -118,7 +122,7 @@
         await update(region);
         offline.hidden = true;
         // A server that is struggling is asked less often.
-        pause = 2 * (performance.now() - began);
+        pause = 4 * (performance.now() - began);
       } catch {
         offline.hidden = false;
         pause = RETRY_MS;

@@ -1,7 +1,8 @@
 """Jobs for the admin's tests. The tests steer them with traces."""
 
 import time
-from datetime import date
+from datetime import date, timedelta
+from decimal import Decimal
 from typing import Literal
 
 from django.core.files import File
@@ -121,6 +122,26 @@ class WatchedForm(ContinuableJob, BatchJob):
         note: str | None = None,
     ) -> None:
         self.step(lambda: None, name="nothing")
+
+
+class WatchedCharge(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(
+        self,
+        amount: Decimal,
+        limit: int | None = 100,
+        every: timedelta = timedelta(hours=1),
+        size: int = 5,
+        skus: list[str] | None = None,
+        note: str = "",
+        api_key: str = "default-key",
+        prices: File | None = None,
+    ) -> None:
+        @self.step
+        def charge():
+            raise ValueError("declined")
 
 
 class WatchedFromCode(ContinuableJob, BatchJob):
