@@ -1,6 +1,6 @@
 """The wording of values, durations and progress, for the admin and the command alike."""
 
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -86,14 +86,18 @@ def reason(stored: str) -> str:
     return str(REASONS.get(stored, stored))
 
 
+def event_wait(job: BatchJob, names: list[str], timeout_at: datetime | None) -> str:
+    quoted = [f"“{masking.scrubbed(job, name)}”" for name in names]
+    text = _("Waiting for the event %s.") % get_text_list([*quoted], _("or"))
+    if timeout_at is None:
+        return text
+    return f"{text} {_('It times out in %s.') % duration(timeout_at - timezone.now())}"
+
+
 def wait(job: BatchJob) -> str:
     """Say what an enqueued job is waiting for."""
     waiting_for = job.waiting_for
     left = job.run_after - timezone.now() if job.run_after else timedelta(0)
-    if waiting_for == WaitingFor.EVENT:
-        quoted = [f"“{masking.scrubbed(job, name)}”" for name in job.awaited_event_names or ()]
-        text = _("Waiting for the event %s.") % get_text_list([*quoted], _("or"))
-        return f"{text} {_('It times out in %s.') % duration(left)}" if job.run_after else text
     if left > timedelta(0):
         if waiting_for == WaitingFor.TIME:
             return _("Waiting for its time, in %s.") % duration(left)

@@ -26,13 +26,11 @@ from django_continuations.models import (
 )
 from django_continuations.models.progress import Progress
 from django_continuations.recovery import liveness
-from django_continuations.transitions import actions
+from django_continuations.transitions import actions, children
 
 BULKY_COLUMNS = ("state", "cursor", "loop_position", "share_plans")
 # How many generations up a running job makes those that wait for it read as running.
 GENERATIONS = 4
-
-_WAITS_FOR_OTHER_JOBS = (WaitingFor.SHARES, WaitingFor.CHILDREN)
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class JobSummary:
     error: BatchJobError | None
     shares: list["JobSummary"]
     # Its current step's child jobs, counted by status.
-    children: Counter[str]
+    child_counts: Counter[str]
     has_running_descendant: bool
     skips: queries.Count
     queue_trouble: Callable[[str], str]
@@ -106,7 +104,13 @@ class JobSummary:
     def has_ended(self) -> bool:
         """Whether only a restart could change anything."""
         is_over = self.job.status in (Status.SUCCEEDED, Status.CANCELLED)
-        return is_over and all(share.job.status != Status.RUNNING for share in self.shares)
+        return is_over and not self.has_running_descendant
+
+    @property
+    def awaited_events(self) -> list[str]:
+        """The names of the events that it, or its shares, are waiting for."""
+        jobs = [each.job for each in (self, *self.shares)]
+        return sorted({name for job in jobs for name in (job.awaited_event_names or {}).values()})
 
     @property
     def note(self) -> str:
@@ -114,12 +118,14 @@ class JobSummary:
         job = self.job
         if job.requested_status and not self.is_dead:
             return _("It will stop at its next checkpoint.")
+        if self.awaited_events and job.status in children.GOING:
+            return display.event_wait(job, self.awaited_events, job.run_after)
         if job.waiting_for == WaitingFor.SHARES:
             done = sum(share.job.status == Status.SUCCEEDED for share in self.shares)
             text = _("Waiting for its shares: %(done)d of %(count)d finished.")
             return text % {"done": done, "count": job.share_count}
         if job.waiting_for == WaitingFor.CHILDREN:
-            done, count = self.children[Status.SUCCEEDED], self.children.total()
+            done, count = self.child_counts[Status.SUCCEEDED], self.child_counts.total()
             text = _("Waiting for its child jobs: %(done)s of %(count)s finished.")
             return text % {"done": display.number(done), "count": display.number(count)}
         if job.status != Status.ENQUEUED:
@@ -136,11 +142,11 @@ class JobSummary:
         if self.is_dead:
             trouble = self.queue_trouble(job.queue_name)
             return f"{_('Its process is dead.')} {trouble or _('A worker will take it over.')}"
-        if job.status == Status.ENQUEUED and job.waiting_for not in _WAITS_FOR_OTHER_JOBS:
+        if job.status == Status.ENQUEUED and job.waiting_for not in children.JOINING:
             return self.queue_trouble(job.queue_name)
         if failed := sum(share.job.status == Status.FAILED for share in self.shares):
             return ngettext("%d share has failed.", "%d shares have failed.", failed) % failed
-        if failed := self.children[Status.FAILED]:
+        if failed := self.child_counts[Status.FAILED]:
             text = ngettext("%s child job has failed.", "%s child jobs have failed.", failed)
             return text % display.number(failed)
         if dead := sum(share.is_dead for share in self.shares):
@@ -152,14 +158,22 @@ class JobSummary:
         """What a person can usefully ask of it."""
         job = self.job
         if job.is_share:
-            return set()
-        names = ("resume", "pause", "cancel", "restart")
+            is_awaited = job.parent_job and job.parent_job.waiting_for == WaitingFor.SHARES
+            return {"resume"} if job.status == Status.FAILED and is_awaited else set()
+        names = {"resume", "pause", "cancel", "restart"}
+        timed = (WaitingFor.TIME, WaitingFor.RETRY)
+        if any(each.job.waiting_for in timed for each in (self, *self.shares)):
+            names.add("wake")
+        if self.awaited_events:
+            names.add("send_event")
         allowed = {name for name in names if actions.refusal(job, name) is None}
         if job.status == Status.CANCELLED:
             allowed.discard("cancel")
         if job.requested_status:
             allowed.discard("pause" if job.requested_status == Status.PAUSED else "cancel")
-        if any(each.job.requested_status for each in (self, *self.shares)):
+        is_stopping = any(each.job.requested_status for each in (self, *self.shares))
+        is_held_up = job.status == Status.CANCELLED and self.has_running_descendant
+        if (is_stopping or is_held_up) and not job.parent_job_id:
             allowed.add("force_cancel")
             allowed.discard("restart")
         if self.is_dead and job.requested_status != Status.CANCELLED:
@@ -180,7 +194,7 @@ def summarize(jobs: Sequence[BatchJob]) -> list[JobSummary]:
     ids = [job.pk for job in jobs]
     ids += [share.pk for share in shares if share.status in (Status.RUNNING, Status.FAILED)]
     dead = {each.token for each in liveness.dead(ids)}
-    errors, skips, children = _last_errors(ids), _skip_counts(jobs), _child_counts(jobs)
+    errors, skips, child_counts = _last_errors(ids), _skip_counts(jobs), _child_counts(jobs)
     ancestors = ancestors_of_running_jobs()
     trouble = cache(_queue_trouble)
     shares_by_parent: dict[int | None, list[JobSummary]] = defaultdict(list)
@@ -191,7 +205,7 @@ def summarize(jobs: Sequence[BatchJob]) -> list[JobSummary]:
             is_dead=job.execution_token in dead,
             error=errors.get(job.pk),
             shares=shares_by_parent[job.pk],
-            children=children[job.pk],
+            child_counts=child_counts[job.pk],
             has_running_descendant=job.pk in ancestors,
             skips=queries.Count.capped(skips[job.pk]),
             queue_trouble=trouble,

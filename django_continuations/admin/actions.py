@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext_lazy, pgettext_lazy
 
 from django_continuations import control, display, queries
-from django_continuations.admin.forms import ActionForm, RestartForm, SpeedForm
+from django_continuations.admin.forms import ActionForm, EventForm, RestartForm, SpeedForm
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, BatchJobExecution, Status
 from django_continuations.pruning import referred_to
@@ -159,4 +159,21 @@ THROTTLE = Action(
     form=SpeedForm,
 )
 
-ALL = (RESUME, PAUSE, THROTTLE, RESTART, CANCEL, FORCE_CANCEL, DELETE)
+WAKE = Action(
+    "wake",
+    pgettext_lazy("job action", "Wake"),
+    lambda job, by: control.wake(job, by),
+    ngettext_lazy("Woke %d job.", "Woke %d jobs."),
+    is_exact=True,
+)
+SEND_EVENT = Action(
+    "send_event",
+    pgettext_lazy("job action", "Send event"),
+    lambda job, by, name, value: control.send_event(job, name, value, by),
+    ngettext_lazy("Sent the event to %d job.", "Sent the event to %d jobs."),
+    gettext_lazy("The job goes on with this value. An event can't be taken back."),
+    form=EventForm,
+    is_exact=True,
+)
+
+ALL = (RESUME, SEND_EVENT, WAKE, PAUSE, THROTTLE, RESTART, CANCEL, FORCE_CANCEL, DELETE)

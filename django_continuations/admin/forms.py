@@ -12,6 +12,7 @@ from django_continuations import masking
 from django_continuations.forms import kinds
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob
+from django_continuations.summary import summarize
 from django_continuations.transitions.actions import reached_steps
 
 
@@ -93,7 +94,7 @@ class EventForm(ActionForm):
     )
 
     def fields_for_job(self) -> dict[str, forms.Field]:
-        awaited = self.job.awaited_event_names or ()
+        awaited = summarize([self.job])[0].awaited_events
         names = {masking.scrubbed(self.job, name): name for name in awaited}
         field = forms.TypedChoiceField(
             label=pgettext_lazy("sent to a job", "Event"),

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.db import connection
@@ -11,13 +13,14 @@ from tests.admin.visiting import (
     buttons,
     confirm,
     job_that_is,
+    job_with_a_running_share,
     run,
     said,
     status_of,
     text,
     url,
 )
-from tests.testapp.jobs.watched import WatchedFanOut, WatchedHang
+from tests.testapp.jobs.watched import WatchedFanOut, WatchedHang, WatchedReport
 from tests.testapp.models import Trace
 from tests.testapp.models.watched import WatchedReceipt
 
@@ -100,6 +103,30 @@ def test_resuming_a_dead_job_is_recorded(admin_client):
     response = admin_client.post(url(job, "resume"), follow=True)
 
     assert "Resumed admin" in text(response, "requests")
+
+
+@pytest.mark.parametrize("on_share", [False, True])
+def test_a_failed_share_is_resumed_while_another_runs(admin_client, monkeypatch, on_share):
+    job = job_with_a_running_share(monkeypatch)
+    share = job.share_jobs.get(status="failed")
+    target = share if on_share else job
+    assert "resume" in buttons(admin_client.get(url(target)))
+
+    admin_client.post(url(target, "resume"))
+
+    assert [status_of(each) for each in job.shares("spread")].count("running") == 1
+    assert status_of(share) == "enqueued"
+
+
+def test_a_timed_wait_is_ended_by_waking_in_the_users_name(admin_client):
+    job = WatchedReport.using(run_after=timedelta(hours=1)).enqueue()
+    assert "wake" in buttons(admin_client.get(url(job)))
+
+    page = admin_client.post(url(job, "wake"), follow=True)
+
+    assert "Waiting for a worker." in text(page, "position")
+    assert "Woken admin" in text(page, "requests")
+    assert "wake" not in buttons(page)
 
 
 def test_the_speed_can_be_set_and_set_back(admin_client):

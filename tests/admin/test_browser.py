@@ -12,7 +12,13 @@ from playwright.sync_api import expect
 from django_continuations.models import BatchJob
 from tests.admin.visiting import LIST, add_rows, job_that_is, start_url, status_of, url
 from tests.support.waiting import wait_until
-from tests.testapp.jobs.watched import WatchedCharge, WatchedHang, WatchedImport, WatchedReport, is_set
+from tests.testapp.jobs.watched import (
+    WatchedCharge,
+    WatchedHang,
+    WatchedImport,
+    WatchedReport,
+    is_set,
+)
 from tests.testapp.models import Trace
 
 POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; object-src 'none'"

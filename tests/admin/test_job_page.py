@@ -2,8 +2,8 @@ import re
 from datetime import timedelta
 
 import pytest
-from django.utils import timezone, translation
 from django.db.models import F, Q, QuerySet
+from django.utils import timezone, translation
 
 from django_continuations import display
 from django_continuations.admin import pages, tracebacks
@@ -113,7 +113,9 @@ def test_a_lost_execution_ends_at_its_last_sign_of_life(admin_client):
     job = job_that_is("failed")
     move_back(job, timedelta(hours=5))
     QuerySet(BatchJobEvent).filter(kind="failed").update(
-        kind="lost", last_heartbeat_at=timezone.now() - timedelta(hours=3), created_at=timezone.now()
+        kind="lost",
+        last_heartbeat_at=timezone.now() - timedelta(hours=3),
+        created_at=timezone.now(),
     )
 
     response = admin_client.get(url(job))

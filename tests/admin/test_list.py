@@ -4,7 +4,15 @@ import pytest
 
 from django_continuations.admin import search
 from django_continuations.models import BatchJob
-from tests.admin.visiting import LIST, add_rows, job_that_is, job_with_a_running_share, listed, run, text
+from tests.admin.visiting import (
+    LIST,
+    add_rows,
+    job_that_is,
+    job_with_a_running_share,
+    listed,
+    run,
+    text,
+)
 from tests.testapp.jobs.watched import WatchedEcho, WatchedFanOut, WatchedReport
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -105,8 +113,8 @@ def test_search_reads_only_the_latest_long_arguments(admin_client, monkeypatch):
     assert listed(admin_client.get(LIST, {"q": "warehouse"})) == [new.pk, old.pk]
 
 
-def test_a_job_whose_shares_work_is_listed_and_counted_as_running(admin_client):
-    job = job_with_a_running_share()
+def test_a_job_whose_shares_work_is_listed_and_counted_as_running(admin_client, monkeypatch):
+    job = job_with_a_running_share(monkeypatch)
     waiting = job_that_is("enqueued")
 
     running = admin_client.get(LIST, {"status__exact": "running"})

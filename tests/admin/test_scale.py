@@ -89,8 +89,17 @@ def test_no_query_reads_through_newer_rows_to_reach_old_ones(admin_client):
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
 
-    lists = ["", "?status__exact=failed", f"?type={old.type}", f"?id__in={old.pk}", f"?q=%23{old.pk}"]
-    lists += ["?status__exact=running", "?created_at__gte=2020-01-01T00:00Z&created_at__lt=2021-01-01T00:00Z"]
+    lists = [
+        "",
+        "?status__exact=failed",
+        f"?type={old.type}",
+        f"?id__in={old.pk}",
+        f"?q=%23{old.pk}",
+    ]
+    lists += [
+        "?status__exact=running",
+        "?created_at__gte=2020-01-01T00:00Z&created_at__lt=2021-01-01T00:00Z",
+    ]
     paths = [url(old), url(new), *(LIST + query for query in lists)]
     statements = {sql for path in paths for sql in queries(admin_client, path)}
 

@@ -1,13 +1,13 @@
 """Addresses, jobs in each state, and a reader for pages."""
 
 import re
-import time
 from html import unescape
 
 from django.contrib.messages import get_messages
 from django.utils.html import strip_tags
 
 from django_continuations.models import BatchJob
+from django_continuations.recovery import liveness
 from tests.testapp.jobs.watched import WatchedFanOut, WatchedReport
 from tests.testapp.models import Trace
 
@@ -40,14 +40,13 @@ def job_that_is(status):
     return job
 
 
-def job_with_a_running_share():
+def job_with_a_running_share(monkeypatch):
     """Return a job that waits for three shares: one has succeeded, one failed and one runs."""
     job = run(WatchedFanOut, broken=True)
     share = job.share_jobs.filter(status="succeeded").last()
     BatchJob.objects.filter(pk=job.pk).update(status="enqueued", waiting_for="shares")
-    # Its last heartbeat is in the future, so that it can't fall silent during a test.
-    alive = {"execution_token": "xheld", "heartbeat_at": time.time() + 600}
-    BatchJob.objects.filter(pk=share.pk).update(status="running", **alive)
+    BatchJob.objects.filter(pk=share.pk).update(status="running", execution_token="xheld")
+    monkeypatch.setattr(liveness, "dead", lambda job_ids: [])
     return job
 
 
@@ -92,4 +91,6 @@ def listed(response):
 
 
 def buttons(response):
-    return re.findall(r'id="(resume|pause|wake|send_event|restart|cancel|force_cancel|delete)"', response.text)
+    return re.findall(
+        r'id="(resume|pause|wake|send_event|restart|cancel|force_cancel|delete)"', response.text
+    )
