@@ -1,5 +1,5 @@
 import json
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
 import pytest
@@ -191,3 +191,36 @@ def test_recover_sends_a_lost_message_again(command, redis):
     redis.flush()
     assert command("recover").err == ""
     assert redis.client.llen("rq:queue:default") == 1
+
+
+def test_after_pause_all_a_worker_runs_none_of_the_unfinished_jobs(command, held, workers, redis):
+    worker, running = held
+    waiting = OperatedCount.enqueue()
+    later = OperatedCount.using(run_after=timedelta(hours=1)).enqueue()
+    worker.kill()
+    failed = OperatedCount.run_now(bad=0).job
+    redis.flush()
+    wait_until(lambda: list(health.report().dead) == [running])
+
+    assert command("pause", "--all").out == "Jobs paused: 3.\n"
+    workers.burst()
+    assert [status(job) for job in (running, waiting, later, failed)] == [*["paused"] * 3, "failed"]
+    assert Trace.objects.count() == 1
+
+
+def test_pause_all_takes_no_more_queries_for_more_jobs(command):
+    def queries(jobs):
+        for _ in range(jobs):
+            OperatedCount.using(run_after=timedelta(hours=1)).enqueue()
+        with CaptureQueriesContext(connection) as captured:
+            assert command("pause", "--all").out == f"Jobs paused: {jobs}.\n"
+        return len(captured)
+
+    assert queries(2) == queries(20)
+
+
+@pytest.mark.parametrize("words", [[], ["--all", "1"]])
+def test_pause_takes_either_ids_or_all(command, words):
+    job = OperatedCount.enqueue()
+    assert command("pause", *words).status == 2
+    assert status(job) == "enqueued"

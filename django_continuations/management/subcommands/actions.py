@@ -10,12 +10,23 @@ from django.core.management.base import CommandError
 from django_continuations import control
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.management import inputs
-from django_continuations.management.base import ID, IDS, Exit, argument, flag, stop, subcommand
+from django_continuations.management.base import (
+    ID,
+    IDS,
+    Exit,
+    argument,
+    flag,
+    stop,
+    subcommand,
+    whole_number,
+)
 from django_continuations.management.inputs import actor
 from django_continuations.management.subcommands.run import OUTCOMES, resume_here
 from django_continuations.management.subcommands.show import status_line
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob
+from django_continuations.serialization import storable
+from django_continuations.transitions import actions
 
 
 @subcommand(
@@ -33,9 +44,19 @@ def resume(out: Terminal, *, ids: list[int], now: bool, **options: Any) -> None:
         raise stop("--now runs one job at a time.", Exit.USAGE)
 
 
-@subcommand("pause", "Stop at the next checkpoint, until resumed.", IDS)
-def pause(out: Terminal, *, ids: list[int], **options: Any) -> None:
-    _each(out, ids, lambda job: job.pause(by=actor()))
+@subcommand(
+    "pause",
+    "Stop at the next checkpoint, until resumed.",
+    argument("ids", metavar="ID", type=whole_number(0), nargs="*", default=[]),
+    flag("--all", "Every job that is enqueued or running, as on a copy of a database."),
+)
+def pause(out: Terminal, *, ids: list[int], all: bool, **options: Any) -> None:
+    if all == bool(ids):
+        raise stop("Give either the jobs' ids or --all.", Exit.USAGE)
+    if all:
+        out.say(f"Jobs paused: {actions.pause_all(storable(actor())):,}.")
+    else:
+        _each(out, ids, lambda job: job.pause(by=actor()))
 
 
 @subcommand(
