@@ -22,7 +22,7 @@ import pytest
 from django.db import connections
 from hypothesis import HealthCheck, settings
 
-from tests.support.browser import open_page
+from tests.support.browser import browser, open_page
 from tests.support.plugin import PROJECT
 from tests.support.servers import PgBouncer
 from tests.support.workers import Workers
@@ -36,6 +36,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("suite")
+
+
+def pytest_sessionfinish():
+    browser.close()
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """The faults that other tests rely on must really happen."""
 
+import asyncio
 import signal
 
 import django_rq
@@ -9,6 +10,7 @@ from django.contrib.auth.models import Permission
 from django.core.management import call_command
 from django.db import OperationalError, connection
 
+from tests.support.browser import open_page
 from tests.support.waiting import wait_until
 from tests.testapp.jobs.plain import leave_trace, report_signals
 from tests.testapp.models import Row, Trace
@@ -147,6 +149,16 @@ def test_workers_and_the_test_connect_through_pgbouncer(pgbouncer, workers):
 
     assert wait_until(labels) == ["ran"]
     assert pgbouncer.log.count("login attempt") >= 2
+
+
+def test_a_page_leaves_no_cookies_and_no_event_loop_to_the_next_test(live_server):
+    for _ in range(2):
+        with open_page(live_server.url) as page:
+            assert page.context.cookies() == []
+            page.context.add_cookies([{"name": "left", "value": "over", "url": live_server.url}])
+
+        with pytest.raises(RuntimeError, match="no running event loop"):
+            asyncio.get_running_loop()
 
 
 def test_the_admin_page_is_logged_in_and_can_query(admin_page, admin_user, django_user_model):
