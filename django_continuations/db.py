@@ -25,9 +25,53 @@ CLOCK_SQL = {
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
 }
 
-# A lost connection, a deadlock, a lock that timed out: nothing that the job did wrong.
 # psycopg reports a connection that drops during BEGIN or COMMIT as an InternalError.
 TRANSIENT_ERRORS = (OperationalError, InterfaceError, InternalError)
+# The codes of faults that pass: a lost connection, a deadlock, a timeout, a full disk, a failover.
+_PASSING_SQLSTATES = ("08", "40", "53", "57", "58", "55P03", "25006", "25P03", "25P04")
+_PASSING_MYSQL_CODES = {
+    *(1020, 1021, 1037, 1040, 1041, 1042, 1043, 1047, 1053, 1114, 1158, 1159, 1160, 1161, 1180),
+    *(1203, 1205, 1213, 1226, 1290, 1317, 1792, 1836, 1927, 1969, 3024, 4031, *range(2000, 3000)),
+}
+_PASSING_SQLITE_NAMES = tuple(
+    f"SQLITE_{name}"
+    for name in [
+        "BUSY",
+        "LOCKED",
+        "NOMEM",
+        "READONLY",
+        "INTERRUPT",
+        "IOERR",
+        "FULL",
+        "CANTOPEN",
+        "PROTOCOL",
+    ]
+)
+_CODE_ATTRIBUTES = ("sqlstate", "pgcode", "sqlite_errorname")
+_DEADLOCKS = ("40001", "40P01", 1020, 1213)
+
+
+def is_transient(error: BaseException | None) -> bool:
+    """Tell a passing fault from bad data, which drivers report with the same classes."""
+    if not isinstance(error, TRANSIENT_ERRORS):
+        return False
+    code = _code(error)
+    if isinstance(code, int):
+        return code in _PASSING_MYSQL_CODES
+    # With no code, the server never answered.
+    return code is None or code.startswith(_PASSING_SQLSTATES + _PASSING_SQLITE_NAMES)
+
+
+def is_deadlock(error: BaseException | None) -> bool:
+    """Tell whether the server rolled a transaction back to let another one through."""
+    return isinstance(error, Error) and _code(error) in _DEADLOCKS
+
+
+def _code(error: Error) -> str | int | None:
+    if error.args and type(error.args[0]) is int:
+        return error.args[0] or None
+    codes = (getattr(error.__cause__, name, None) for name in _CODE_ATTRIBUTES)
+    return next(filter(None, codes), None)
 
 
 def alias() -> str:

@@ -17,7 +17,7 @@ from django_continuations import masking, registry
 from django_continuations.arguments import MissingMember
 from django_continuations.models import BatchJob, WaitingFor
 from django_continuations.models.progress import Progress
-from django_continuations.steps.position import Reason
+from django_continuations.steps.checkpoint import Reason
 
 REASONS = {
     Reason.STOPPING.value: gettext_lazy("its worker was told to stop"),

@@ -95,8 +95,8 @@ class ContinuableJob(Base):
                 f"{type(self).__name__}.enqueue() or .run_now() instead of calling perform()."
             )
         if fn is None:
-            return continuation.decorator(lambda fn: self.step(fn, **options))
-        return continuation.reach(Definition.of(self, fn, **options))
+            return continuation.order.decorator(lambda fn: self.step(fn, **options))
+        return continuation.reach(Definition.for_call(self, fn, **options))
 
     @classmethod
     def using(
@@ -108,9 +108,15 @@ class ContinuableJob(Base):
         started_by: object = "",
     ) -> "Starter[Self]":
         """Choose how to start a job, apart from its arguments."""
-        from django_continuations.starter import Starter
+        from django_continuations import control
 
-        return Starter(cls, queue or cls.queue, run_after, once_per, str(started_by))
+        return control.using(
+            cls,
+            queue=queue or cls.queue,
+            run_after=run_after,
+            once_per=once_per,
+            started_by=str(started_by),
+        )
 
     @classmethod
     def enqueue(cls, /, *args: Any, **kwargs: Any) -> Self:

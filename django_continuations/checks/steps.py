@@ -97,7 +97,7 @@ def _check_method(
     # An item step's options are known only when it runs, and it is checked then.
     if is_plain and name not in source.item_methods:
         try:
-            Definition.of(object.__new__(job_type), name)
+            Definition.for_call(object.__new__(job_type), name)
         except InvalidStepError as error:
             hint = "A step is a plain method that takes self, and may take the Step."
             yield problem("E024", str(error), hint, job_type)

@@ -13,6 +13,7 @@ from django.utils import timezone
 from django_continuations import db, migrating
 from django_continuations.broker import messages
 from django_continuations.exceptions import InvalidTransitionError
+from django_continuations.execution import runner
 from django_continuations.execution.context import WorkerContext, handling
 from django_continuations.execution.pacing import TICK_SECONDS
 from django_continuations.execution.runner import Runner, new_token
@@ -26,8 +27,8 @@ POLL_SECONDS = 0.25
 
 
 def start(job: BatchJob) -> BatchJobExecution:
-    with _pausing_on_signals() as host:
-        return _run(host, lambda token: executions.claim_new(job, token))
+    with _pausing_on_signals() as context:
+        return _run(context, lambda token: executions.claim_new(job, token))
 
 
 def resume(job: BatchJob, actor: str) -> BatchJobExecution:
@@ -35,8 +36,10 @@ def resume(job: BatchJob, actor: str) -> BatchJobExecution:
     refuse_transaction("resume_now()")
     target = job.parent_job or job
     takeover.recover_family(target)
-    with _pausing_on_signals() as host:
-        last = _run(host, lambda token: executions.claim_inline(target.pk, token, storable(actor)))
+    with _pausing_on_signals() as context:
+        last = _run(
+            context, lambda token: executions.claim_inline(target.pk, token, storable(actor))
+        )
         job.refresh_from_db()
     return last
 
@@ -79,19 +82,19 @@ def run_if_synchronous(job: BatchJob) -> None:
     def run() -> None:
         # The same transaction may have gone on to pause or cancel it.
         if BatchJob.objects.filter(pk=job.pk, status=Status.ENQUEUED).exists():
-            with _pausing_on_signals() as host:
-                _run(host, lambda token: executions.claim_inline(job.pk, token, None))
+            with _pausing_on_signals() as context:
+                _run(context, lambda token: executions.claim_inline(job.pk, token, None))
                 job.refresh_from_db()
 
     if job.waiting_for == WaitingFor.WORKER and messages.is_synchronous(job.queue_name):
         transaction.on_commit(run, db.alias())
 
 
-def _run(host: WorkerContext, claim_with: Callable[[str], Claim]) -> BatchJobExecution:
+def _run(context: WorkerContext, claim_with: Callable[[str], Claim]) -> BatchJobExecution:
     with new_token() as token:
-        claim = _claim_in_turn(host, lambda: claim_with(token))
+        claim = _claim_in_turn(context, lambda: claim_with(token))
         while True:
-            Runner(claim, host).run(_wait_and_run_shares)
+            runner.Runner(claim, context).run(_wait_and_run_shares)
             job = BatchJob.objects.filter(pk=claim.job.pk, execution_token=token).first()
             if job is None:
                 return claim.execution
@@ -99,8 +102,8 @@ def _run(host: WorkerContext, claim_with: Callable[[str], Claim]) -> BatchJobExe
             claim = Claim(job, BatchJobExecution.objects.filter(job_id=job.pk).latest("id"))
 
 
-def _claim_in_turn(host: WorkerContext, claim: Callable[[], Claim]) -> Claim:
-    while not host.stopping:
+def _claim_in_turn(context: WorkerContext, claim: Callable[[], Claim]) -> Claim:
+    while not context.stopping:
         try:
             return claim()
         except executions.NoSlotError as full:
@@ -111,21 +114,21 @@ def _claim_in_turn(host: WorkerContext, claim: Callable[[], Claim]) -> Claim:
     raise KeyboardInterrupt
 
 
-def _wait_and_run_shares(runner: Runner) -> None:
-    job, attend = runner.job, runner.continuation.attend
-    if runner.host.stopping:
-        attend()
+def _wait_and_run_shares(parent: Runner) -> None:
+    job, flush = parent.job, parent.continuation.flush
+    if parent.context.stopping:
+        flush()
     while job.run_after and (left := (job.run_after - timezone.now()).total_seconds()) > 0:
-        attend()
+        flush()
         time.sleep(min(left, TICK_SECONDS))
     if not job.is_shared_out:
         return
     for share in children.of(job).exclude(status=Status.SUCCEEDED).values_list("id", flat=True):
-        runner.journal.save_soon()
-        attend()
-        _run(runner.host, partial(executions.claim_inline, share, actor=None))
-    runner.journal.save_soon()
-    attend()
+        parent.store.save_soon()
+        flush()
+        _run(parent.context, partial(executions.claim_inline, share, actor=None))
+    parent.store.save_soon()
+    flush()
     if failure := children.failure(job):
         raise failure
 
@@ -133,14 +136,14 @@ def _wait_and_run_shares(runner: Runner) -> None:
 @contextmanager
 def _pausing_on_signals() -> Iterator[WorkerContext]:
     """Hold back a signal that would end the process, until the job has paused."""
-    host = WorkerContext()
+    context = WorkerContext()
     received: list[int] = []
 
     def pause(signum: int, frame: FrameType | None) -> None:
         if received:
             raise KeyboardInterrupt
         received.append(signum)
-        host.stop()
+        context.stop()
 
     try:
         with ExitStack() as stack:
@@ -148,7 +151,7 @@ def _pausing_on_signals() -> Iterator[WorkerContext]:
                 # A web server or a worker that handles its own signals keeps them.
                 if signal.getsignal(signum) in (signal.SIG_DFL, signal.default_int_handler):
                     stack.enter_context(handling(signum, pause))
-            yield host
+            yield context
     finally:
         if received:
             signal.raise_signal(received[0])

@@ -9,52 +9,43 @@ from typing import TYPE_CHECKING, cast
 
 from django.db import Error
 
-from django_continuations import arguments, db, masking
-from django_continuations.db import TRANSIENT_ERRORS
+from django_continuations import arguments, conf, db, masking
 from django_continuations.exceptions import Interrupt, InvalidStepError, InvalidValueError
 from django_continuations.execution import savepoints
 from django_continuations.execution.context import WorkerContext
-from django_continuations.execution.store import ProgressStore, saved_position
-from django_continuations.execution.watchdog import Monitor
+from django_continuations.execution.store import ProgressStore, saved_checkpoint
+from django_continuations.execution.watchdog import Watchdog
 from django_continuations.models import BatchJobExecution, EventKind
 from django_continuations.recovery import lockfile, takeover
+from django_continuations.steps.checkpoint import Reason, Share
 from django_continuations.steps.continuation import Continuation
-from django_continuations.steps.position import Point, Reason, Share
 from django_continuations.transitions import executions, policy, rows
 from django_continuations.transitions.executions import Claim, Ending
 
 if TYPE_CHECKING:
     from django_continuations.job import ContinuableJob
 
-# How long to wait for the database before leaving the job to be recovered as lost.
-RECONNECT_SECONDS = 60
-
-# The test helpers add themselves here, to be called at every point where a job could be stopped.
-observers: list[Callable[["Runner", Point], None]] = []
+LONGEST_RECONNECT_PAUSE_SECONDS = 2.0
 
 _running: set["Runner"] = set()
-
-
-class SimulatedCrash(BaseException):
-    """Raised by an observer. As after SIGKILL, nothing more is saved."""
 
 
 @contextmanager
 def new_token() -> Iterator[str]:
     """Yield a token to own a job by. It shows as alive from before the claim to after the end."""
-    token = executions.make_token()
+    token = lockfile.with_directory(executions.make_token())
     with lockfile.holding(token):
         yield token
 
 
 def execute(
-    job_id: int, host: WorkerContext, token: str, *, early: bool = False
+    job_id: int, context: WorkerContext, token: str, *, early: bool = False
 ) -> BatchJobExecution | None:
     """Run one execution of an enqueued job, if it is there to be claimed."""
-    claim = executions.claim(job_id, token, host.worker_name, early=early)
+    claim = executions.claim(job_id, token, context.worker_name, early=early)
     if claim is None:
         return None
-    Runner(claim, host).run()
+    Runner(claim, context).run()
     return claim.execution
 
 
@@ -62,58 +53,59 @@ def alert(job_id: int) -> None:
     """Have an execution in this process look for a pause or cancel at its next checkpoint."""
     for runner in _running.copy():
         if job_id in (runner.job.pk, runner.job.parent_job_id):
-            runner.journal.save_soon()
-            runner.continuation.nudge()
+            runner.store.save_soon()
+            runner.continuation.request_flush()
 
 
 class Runner:
-    def __init__(self, claim: Claim, host: WorkerContext) -> None:
+    continuation_class = Continuation
+
+    def __init__(self, claim: Claim, context: WorkerContext) -> None:
         self.job = job = cast("ContinuableJob", claim.job)
         self.execution = claim.execution
-        self.host = host
-        self.journal = ProgressStore(claim, host)
+        self.context = context
+        self.store = ProgressStore(claim, context)
         share = Share(job.share_step, job.share_index, job.share_count)
-        self.continuation = Continuation(
-            self.journal,
-            saved_position(job),
+        self.continuation = self.continuation_class(
+            self.store,
+            saved_checkpoint(job),
             job.completed_steps,
             job.run_key,
-            share if job.parent_job_id else None,
-            self._observe if observers else None,
+            share if job.is_share else None,
         )
-        self._monitor = Monitor(self.journal, self.continuation, self._abandon)
+        self._watchdog = Watchdog(self.store, self.continuation, self._abandon)
 
     def run(self, prelude: Callable[["Runner"], None] = lambda runner: None) -> None:
-        with self._monitor.running():
+        with self._watchdog.running():
             try:
                 _running.add(self)
                 prelude(self)
                 self._perform()
-            except SimulatedCrash:
-                db.roll_back(self.continuation.connections)
-                takeover.recover(self.job.pk, self.journal.token)
             except BaseException as error:
                 db.roll_back(self.continuation.connections)
-                self._finish(self._ending(error))
-                if self._is_forced_stop(error):
-                    raise
+                self.end_after(error)
             else:
                 self._finish(Ending(EventKind.SUCCEEDED))
             finally:
                 _running.discard(self)
 
+    def end_after(self, error: BaseException) -> None:
+        self._finish(self._ending(error))
+        if self._is_forced_stop(error):
+            raise error
+
     def _perform(self) -> None:
         job, continuation = self.job, self.continuation
         args, kwargs = arguments.unbind(type(job).perform, job.arguments)
         masking.note_secrets(job)
-        self.host.on_stop = continuation.nudge
+        self.context.on_stop = continuation.request_flush
         job.state = continuation.state
         job._continuation = continuation
         escaped: BaseException | None = None
         try:
             with (
                 savepoints.around_statements(continuation.connections),
-                self._monitor.performing(),
+                self._watchdog.performing(),
                 job.execution_context(),
             ):
                 try:
@@ -131,13 +123,13 @@ class Runner:
 
     def _is_forced_stop(self, error: BaseException) -> bool:
         """Tell Ctrl-C and RQ's cold shutdown, which land anywhere, from the job's own raise."""
-        if self.host.stopping:
+        if self.context.stopping:
             return isinstance(error, KeyboardInterrupt | SystemExit)
-        return isinstance(error, KeyboardInterrupt) and not self.host.worker_name
+        return isinstance(error, KeyboardInterrupt) and not self.context.worker_name
 
     def _ending(self, error: BaseException) -> Ending:
-        continuation, tracker = self.continuation, self.continuation.tracker
-        repeatable = not tracker or tracker.entry.repeatable
+        continuation, run = self.continuation, self.continuation.run
+        repeatable = not run or run.entry.repeatable
         ending = Ending(EventKind.INTERRUPTED, advanced=continuation.advanced)
         if self._is_forced_stop(error) and repeatable:
             return replace(ending, reason=Reason.STOPPING)
@@ -145,9 +137,9 @@ class Runner:
             return replace(
                 ending,
                 kind=EventKind.FAILED,
-                reason=Reason.STOPPING if self.host.stopping else "",
+                reason=Reason.STOPPING if self.context.stopping else "",
                 error=error,
-                item=tracker and tracker.last_item(),
+                item=run and run.loops.item_label(with_abandoned=True),
                 repeatable=repeatable,
             )
         if error is not continuation.halt:
@@ -165,10 +157,13 @@ class Runner:
 
     def _finish(self, ending: Ending) -> None:
         """Store the position and the outcome, waiting for a database that has gone away."""
-        deadline = time.monotonic() + RECONNECT_SECONDS
+        deadline = time.monotonic() + 2 * conf.lease()
+        pause = 0.1
         saves = ending.kind != EventKind.SUCCEEDED and not self.continuation.in_doubt
         while True:
             try:
+                with suppress(Interrupt):
+                    self.store.log.write()
                 return self._end(ending, saves=saves)
             except InvalidValueError as error:
                 if not saves:
@@ -176,20 +171,22 @@ class Runner:
                 # The position itself can't be stored, so the one before it stands.
                 saves = False
                 ending = self._ending(error) if ending.error is None else ending
-            except TRANSIENT_ERRORS:
-                if time.monotonic() > deadline or db.in_test_case(self.journal.connection):
+            except Error as error:
+                is_hopeless = time.monotonic() > deadline or db.in_test_case(self.store.connection)
+                if is_hopeless or not db.is_transient(error):
                     raise
                 with suppress(Error):
-                    self.journal.connection.close()
-                time.sleep(0.1)
+                    self.store.connection.close()
+                time.sleep(pause)
+                pause = min(2 * pause, LONGEST_RECONNECT_PAUSE_SECONDS)
 
     def _end(self, ending: Ending, *, saves: bool) -> None:
         with suppress(Interrupt), executions.family_transaction(self.job) as parent:
             if saves:
-                self.journal.forget()
-                self.journal.save(self.continuation.position(), self.continuation.unsaved_skips())
+                self.store.forget()
+                self.store.save(self.continuation.latest())
             job = rows.lock(self.job.pk)
-            if job is None or job.execution_token != self.journal.token:
+            if job is None or job.execution_token != self.store.token:
                 return
             # An inline run keeps its token, so a commit that went unanswered shows only here.
             if job.runs_inline and self.execution.ending:
@@ -200,14 +197,10 @@ class Runner:
             executions.end(job, parent, self.execution.pk, ending, policy.decide(job, ending))
 
     def _abandon(self, error: BaseException) -> None:
-        """From the monitor's thread, end an execution whose code won't give way."""
+        """From the watchdog's thread, end an execution whose code won't give way."""
         try:
-            takeover.evict(self.journal.token)
+            takeover.evict(self.store.token)
             self._end(self._ending(error), saves=False)
         finally:
-            if self.host.disposable:
+            if self.context.disposable:
                 os._exit(1)
-
-    def _observe(self, point: Point) -> None:
-        for observer in tuple(observers):
-            observer(self, point)

@@ -1,14 +1,17 @@
 """What an execution in a partitioned step learns from the rest of its family."""
 
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 from django.db.models import Sum
 
+from django_continuations.execution.pacing import TICK_SECONDS
 from django_continuations.models import BatchJob, Status
+from django_continuations.models.job import counts_of
 from django_continuations.models.progress import Progress
 from django_continuations.sources.base import Plan, Source
-from django_continuations.steps.position import Report
+from django_continuations.steps.checkpoint import StepProgress
 from django_continuations.transitions import children, rows
 
 
@@ -16,8 +19,9 @@ class Sharing:
     def __init__(self, job: BatchJob, prove_ownership: Callable[[], None]) -> None:
         self._job = job
         self._prove_ownership = prove_ownership
+        self._skips_of_others, self._skips_counted_at = 0, float("-inf")
 
-    def finished(self, step: str) -> Report | None:
+    def finished(self, step: str) -> tuple[StepProgress, dict[str, int]] | None:
         if not self._job.is_shared_out or self._job.share_step != step:
             return None
         finished = (
@@ -27,10 +31,12 @@ class Sharing:
         if len(progress) < self._job.share_count:
             return None
         joint = Progress.combined(progress)
-        return Report(step, joint.done, joint.total, joint.seconds)
+        return StepProgress(step, joint.done, joint.total, joint.seconds), counts_of(
+            self._job, step
+        )
 
-    def plan(self, loop: int, source: Source[Any]) -> Plan:
-        parent_id, name = self._job.parent_job_id, str(loop)
+    def plan(self, loop: int | str, source: Source[Any]) -> Plan:
+        parent_id, name = self._job.parent_job_id, repr(loop)
         assert parent_id is not None
         plans = BatchJob.objects.values_list("share_plans", flat=True).get(pk=parent_id)
         if name not in plans:
@@ -42,6 +48,8 @@ class Sharing:
         return Plan(*plans[name][self._job.share_index])
 
     def skips_of_others(self) -> int:
-        if not self._job.parent_job_id:
-            return 0
-        return children.siblings(self._job).aggregate(count=Sum("skip_count"))["count"] or 0
+        # They save no more often than this, so a query for each bad item would learn no more.
+        if self._job.is_share and monotonic() - self._skips_counted_at > TICK_SECONDS:
+            others = children.siblings(self._job).aggregate(count=Sum("skip_count"))
+            self._skips_of_others, self._skips_counted_at = others["count"] or 0, monotonic()
+        return self._skips_of_others

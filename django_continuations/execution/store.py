@@ -1,9 +1,9 @@
 """An execution's writes while it runs. Each is fenced: it needs the job's token to match."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
-from threading import RLock
+from functools import cache, cached_property
 from time import monotonic
 from typing import Any
 
@@ -12,67 +12,73 @@ from django.db.models import ForeignObjectRel
 from django_continuations import conf, db, masking, serialization
 from django_continuations.exceptions import Interrupt
 from django_continuations.execution.context import WorkerContext
+from django_continuations.execution.log import JobLog
 from django_continuations.execution.pacing import TICK_SECONDS, LockTurns, SavePace
 from django_continuations.execution.sharing import Sharing
 from django_continuations.models import BatchJob, EventKind
 from django_continuations.serialization import storable
-from django_continuations.steps.position import Position, Reason, Report, Skip
+from django_continuations.steps.checkpoint import Checkpoint, Reason, Skip, StepProgress
 from django_continuations.transitions import rows
 from django_continuations.transitions.executions import Claim
 
 
-def saved_position(job: BatchJob) -> Position:
-    report = Report(job.progress_step, job.progress_done, job.progress_total, job.progress_seconds)
-    return Position(
+def saved_checkpoint(job: BatchJob) -> Checkpoint:
+    progress = StepProgress(
+        job.progress_step, job.progress_done, job.progress_total, job.progress_seconds
+    )
+    return Checkpoint(
         steps_done=job.steps_done,
         step=job.current_step,
         cursor=job.cursor,
         loops=job.loop_position,
         state=job.state,
+        counts=(job.saved_counts or {}).get(job.current_step, {}),
         skip_count=job.skip_count,
-        report=report if report.step == job.current_step else None,
+        progress=progress if progress.step == job.current_step else None,
         shared=job.is_shared_out,
     )
 
 
 class ProgressStore:
-    def __init__(self, claim: Claim, host: WorkerContext) -> None:
+    def __init__(self, claim: Claim, context: WorkerContext) -> None:
         self.job, self.execution = claim
         self.token = self.job.execution_token
         # Both are the app's own, and cost less in a statement than as its parameters.
         self._fence = f"WHERE id = {self.job.pk:d} AND execution_token = '{self.token}'"
-        self.host = host
+        self.context = context
         self.connection = db.connection()
-        self.state_bytes = 0
+        self.state_bytes = len(serialization.values.dumps(self.job.state, limited=False))
         self.saved_at = self.beat_at = monotonic()
         self.requested: str = self.job.requested_status
         self.is_replaced = False
         self.sharing = Sharing(self.job, lambda: self._update({}))
+        self.log = JobLog(self.job, self.owning)
         self._pace = SavePace()
-        # Held by whichever of the job's thread and the heartbeat's may lock the row.
-        self.row_lock = RLock()
-        self._locks_first = _must_lock_first(self.connection)
-        self._turn: AbstractContextManager[object] = nullcontext()
-        if self._locks_first:
-            self._turn = self.row_lock
-        elif self.connection.vendor == "sqlite" and not db.in_test_case(self.connection):
-            self._turn = LockTurns()
+        # The step that was last started.
+        self._step, self._step_index = self.job.current_step, self.job.steps_done
+        # Until it is first written, so that a share never stores a copy of its parent's.
+        self._loaded_state: object = self.job.state
+        self._counts = dict(self.job.saved_counts or {})
+        self._write_lock: AbstractContextManager[object] = nullcontext()
+        if self.connection.vendor == "sqlite" and not db.in_test_case(self.connection):
+            self._write_lock = LockTurns()
         # What the row is known to hold, so that a save can leave out what has not changed.
         self._stored: dict[str, Any] = {}
-        self._saved: Position | None = None
+        self._saved: Checkpoint | None = None
         # A worker that is stopping when it takes the job must still let it get somewhere.
-        self._stops_to_ignore = int(host.stopping and not self.job.runs_inline)
+        self._stops_to_ignore = int(context.stopping and not self.job.runs_inline)
         runtime = None if self.job.runs_inline else conf.of(self.job, "max_runtime")
         self._slice_ends = None if runtime is None else monotonic() + conf.seconds(runtime)
 
     @contextmanager
     def transaction(self, committed: Callable[[], None]) -> Iterator[None]:
         never_commits = db.in_test_case(self.connection)
+        locks_first = self._locks_first
         try:
-            with self._turn, db.transaction(self.connection):
+            with self._write_lock, db.transaction(self.connection):
                 if not never_commits:
                     self.connection.on_commit(committed)
-                if self._locks_first:
+                if locks_first:
                     self._update({})
                 yield
         except BaseException:
@@ -81,44 +87,47 @@ class ProgressStore:
         if never_commits:
             committed()
 
-    def is_foreign(self, connection: object) -> bool:
-        return connection is not self.connection
+    @contextmanager
+    def owning(self) -> Iterator[None]:
+        """Open a transaction in which the job is sure to be this execution's."""
+        with self.transaction(lambda: None):
+            self._update({})
+            yield
 
     def forget(self) -> None:
+        """Assume nothing of what the row holds, as after a rollback."""
         self._stored, self._saved = {}, None
 
-    def save(self, position: Position, skips: Sequence[Skip]) -> None:
+    def save(self, checkpoint: Checkpoint) -> None:
         began = monotonic()
         # Saves that come close together leave the heartbeat and the time spent to a later one.
         is_close = began - self.beat_at < TICK_SECONDS
-        timed = not (is_close and self._saved and self._saved.step == position.step)
-        columns = self._changed_columns(position, timed)
+        timed = not (is_close and self._saved and self._saved.step == checkpoint.step)
+        columns = self._changed_columns(checkpoint, timed)
         self._update(columns, timed)
         self._stored.update(columns)
-        self._saved = position
+        self._saved = checkpoint
         if "state" in columns:
-            self.state_bytes = len(columns["state"])
-        for skip in skips:
-            message = storable(masking.scrubbed(self.job, skip.message))
-            index = position.steps_done - (position.step is None)
-            self._record(EventKind.ITEM_SKIPPED, skip.step, index, cursor=skip.key, message=message)
+            self.state_bytes, self._loaded_state = len(columns["state"]), None
         self.saved_at = monotonic()
         if timed:
             self.beat_at = self.saved_at
         self._pace.note(self.saved_at - began)
+        if checkpoint.records:
+            self._write_records(checkpoint)
 
-    def start_step(self, position: Position, *, resumed: bool) -> None:
-        assert position.step is not None
+    def start_step(self, checkpoint: Checkpoint, *, resumed: bool) -> None:
+        self._step, self._step_index = checkpoint.step, checkpoint.steps_done
         kind = EventKind.STEP_RESUMED if resumed else EventKind.STEP_STARTED
         with self.transaction(lambda: None):
-            self.save(position, ())
+            self.save(checkpoint)
             if self.requested:
                 raise Interrupt(Reason(self.requested))
-            self._record(kind, position.step, position.steps_done, cursor=position.cursor)
+            self._record(kind, [{"cursor": checkpoint.cursor}])
 
-    def complete_step(self, name: str, position: Position, skips: Sequence[Skip]) -> None:
-        self.save(position, skips)
-        self._record(EventKind.STEP_COMPLETED, name, position.steps_done - 1, state=position.state)
+    def complete_step(self, checkpoint: Checkpoint) -> None:
+        self.save(checkpoint)
+        self._record(EventKind.STEP_COMPLETED, [{"cursor": None, "state": checkpoint.state}])
 
     def save_is_due(self) -> bool:
         # This is asked at the first checkpoint after each tick, so half a tick is slack.
@@ -132,7 +141,7 @@ class ProgressStore:
             return Reason.REPLACED
         if self.requested:
             return Reason(self.requested)
-        if self.host.stopping:
+        if self.context.stopping:
             if advanced or not self._stops_to_ignore:
                 return Reason.STOPPING
             self._stops_to_ignore -= 1
@@ -140,26 +149,49 @@ class ProgressStore:
             return Reason.TIME_SLICE
         return None
 
-    def _changed_columns(self, position: Position, timed: bool) -> dict[str, Any]:
+    @cached_property
+    def _locks_first(self) -> bool:
+        return _must_lock_first(self.connection)
+
+    def _write_records(self, checkpoint: Checkpoint) -> None:
+        by_kind = defaultdict(list)
+        for record in checkpoint.records:
+            by_kind[type(record)].append(record)
+        writers: dict[type, Callable[[list[Any]], None]] = {Skip: self._write_skips}
+        for kind, records in by_kind.items():
+            writers[kind](records)
+
+    def _write_skips(self, skips: list[Skip]) -> None:
+        events = [
+            {"cursor": skip.key, "message": storable(masking.scrubbed(self.job, skip.message))}
+            for skip in skips
+        ]
+        self._record(EventKind.ITEM_SKIPPED, events)
+
+    def _changed_columns(self, checkpoint: Checkpoint, timed: bool) -> dict[str, Any]:
         saved, stored = self._saved, self._stored
         columns: dict[str, Any] = {
-            "steps_done": position.steps_done,
-            "current_step": position.step,
-            "cursor": _encoded(position.cursor),
-            "skip_count": position.skip_count,
-            "is_repeatable": position.repeatable,
-            "has_advanced": position.advanced,
-            "presence_run": self.host.presence_run,
+            "steps_done": checkpoint.steps_done,
+            "current_step": checkpoint.step,
+            "cursor": _encoded(checkpoint.cursor),
+            "skip_count": checkpoint.skip_count,
+            "is_repeatable": checkpoint.repeatable,
+            "has_advanced": checkpoint.advanced,
+            "presence_run": self.context.presence_run,
         }
-        if report := position.report:
-            columns["progress_step"] = report.step
-            columns["progress_done"], columns["progress_total"] = report.done, report.total
+        if progress := checkpoint.progress:
+            columns["progress_step"] = progress.step
+            columns["progress_done"], columns["progress_total"] = progress.done, progress.total
+            columns["progress_is_estimate"] = progress.is_estimate
             if timed:
-                columns["progress_seconds"] = report.seconds
-        if not saved or position.loops != saved.loops:
-            columns["loop_position"] = _encoded(position.loops)
-        if not saved or position.state is not saved.state:
-            columns["state"] = serialization.values.dumps(position.state)
+                columns["progress_seconds"] = progress.seconds
+        if not saved or checkpoint.loops != saved.loops:
+            columns["loop_position"] = _encoded(checkpoint.loops)
+        if checkpoint.state is not (saved.state if saved else self._loaded_state):
+            columns["state"] = serialization.values.dumps(checkpoint.state)
+        if self._step and (checkpoint.counts or self._step in self._counts):
+            self._counts[self._step] = checkpoint.counts
+            columns["saved_counts"] = _encoded(self._counts)
         return {name: value for name, value in columns.items() if stored.get(name, ...) != value}
 
     def _update(self, columns: dict[str, Any], beats: bool = True) -> None:
@@ -180,18 +212,26 @@ class ProgressStore:
         requests = BatchJob.objects.filter(pk=self.job.pk).values_list("requested_status")
         (self.requested,) = requests.first() or ("",)
 
-    def _record(self, kind: EventKind, step: str, index: int, **fields: Any) -> None:
-        fields.setdefault("cursor", None)
-        rows.record(
-            self.job, kind, execution_id=self.execution.pk, step=step, step_index=index, **fields
-        )
+    def _record(self, kind: EventKind, events: list[dict[str, Any]]) -> None:
+        step = {
+            "execution_id": self.execution.pk,
+            "step": self._step,
+            "step_index": self._step_index,
+        }
+        rows.record_many(self.job, kind, [step | fields for fields in events])
 
 
 def _must_lock_first(connection: Any) -> bool:
     """Tell whether a transaction that locked the job's row only at its end could fail there."""
     if connection.vendor == "postgresql":
-        # At these levels, a heartbeat in the meantime is a serialization failure.
-        return connection.isolation_level.name in ("REPEATABLE_READ", "SERIALIZABLE")
+        # Above READ COMMITTED, a pause in the meantime is a serialization failure.
+        with connection.cursor() as cursor:
+            cursor.execute("SHOW transaction_isolation")
+            (default,) = cursor.fetchone()
+        is_raised = connection.isolation_level.name in ("REPEATABLE_READ", "SERIALIZABLE")
+        return is_raised or not default.startswith("read ")
+    if connection.vendor == "mysql" and connection.isolation_level != "read committed":
+        return True
     # A new row that refers to the job takes a shared lock, and a pause behind it would deadlock.
     return connection.vendor == "mysql" and any(
         relation.related_model._meta.app_label != BatchJob._meta.app_label

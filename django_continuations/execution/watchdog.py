@@ -18,8 +18,8 @@ from django_continuations.execution.lease import LeaseKeeper
 from django_continuations.execution.pacing import TICK_SECONDS
 from django_continuations.execution.store import ProgressStore
 from django_continuations.recovery import db_sessions
+from django_continuations.steps.checkpoint import Reason
 from django_continuations.steps.continuation import Continuation
-from django_continuations.steps.position import Reason
 
 # Breaks into hung code. It is ignored by default, and neither RQ nor Django uses it.
 # Windows has no such signal.
@@ -28,21 +28,21 @@ GRACE_SECONDS = 1.0
 EXIT_SECONDS = 10.0
 
 
-class Monitor:
+class Watchdog:
     def __init__(
         self,
-        journal: ProgressStore,
+        store: ProgressStore,
         continuation: Continuation,
         abandon: Callable[[BaseException], None],
     ) -> None:
-        self._journal = journal
+        self._store = store
         self._continuation = continuation
         self._abandon = abandon
-        self._context = journal.host
-        self._lease = LeaseKeeper(journal, self._context)
+        self._context = store.context
+        self._lease = LeaseKeeper(store, self._context)
         self._pid = os.getpid()
         self._thread_id = threading.get_ident()
-        timeout = conf.of(journal.job, "stall_timeout")
+        timeout = conf.of(store.job, "stall_timeout")
         self._stall_seconds = None if timeout is None else conf.seconds(timeout)
         self._is_performing = False
         self._replaced_at: float | None = None
@@ -61,7 +61,7 @@ class Monitor:
     @contextmanager
     def performing(self) -> Iterator[None]:
         """Mark the time in which the job's own code runs, and may be broken into."""
-        self._continuation.attended_at = monotonic()
+        self._continuation.note_checkpoint()
         with handling(ABORT_SIGNAL, self._raise_abort) if ABORT_SIGNAL else nullcontext():
             self._is_performing = True
             try:
@@ -73,9 +73,9 @@ class Monitor:
 
     def _tick(self) -> None:
         continuation, now = self._continuation, monotonic()
-        continuation.nudge()
+        continuation.request_flush()
         self._context.poll()
-        if self._journal.is_replaced:
+        if self._store.is_replaced:
             self._replaced_at = self._replaced_at or now
             # It may be hanging on a connection, and its worker has other jobs to run.
             if self._context.disposable and now > self._replaced_at + EXIT_SECONDS:
@@ -96,7 +96,7 @@ class Monitor:
         if self._replaced_at:
             return Interrupt(Reason.REPLACED) if now > self._replaced_at + GRACE_SECONDS else None
         # Only the first checkpoint after a tick notes the time.
-        quiet = now - self._continuation.attended_at - 2 * TICK_SECONDS
+        quiet = now - self._continuation.flushed_at - 2 * TICK_SECONDS
         if self._stall_seconds is not None and quiet > self._stall_seconds:
             return StallError(
                 f"No checkpoint was reached within the stall_timeout of {self._stall_seconds:g} s."

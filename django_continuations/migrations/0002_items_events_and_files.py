@@ -75,6 +75,29 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="LogLine",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                (
+                    "created_at",
+                    models.DateTimeField(default=django.utils.timezone.now, verbose_name="time"),
+                ),
+                ("level", models.SmallIntegerField(verbose_name="level")),
+                ("step", models.CharField(max_length=200, verbose_name="step")),
+                (
+                    "item",
+                    django_continuations.models.fields.ValueField(null=True, verbose_name="item"),
+                ),
+                ("message", models.TextField(verbose_name="message")),
+            ],
+            options={
+                "ordering": ["id"],
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="OutputFile",
             fields=[
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
@@ -292,6 +315,16 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="logline",
+            name="job",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="+",
+                to="django_continuations.batchjob",
+            ),
+        ),
+        migrations.AddField(
             model_name="outputfile",
             name="job",
             field=models.ForeignKey(
@@ -318,6 +351,10 @@ class Migration(migrations.Migration):
                 related_name="+",
                 to="django_continuations.batchjob",
             ),
+        ),
+        migrations.AddIndex(
+            model_name="logline",
+            index=models.Index(fields=["job", "id"], name="continuations_log_job"),
         ),
         migrations.AddIndex(
             model_name="sentevent",

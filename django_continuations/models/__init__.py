@@ -6,6 +6,7 @@ from django_continuations.models.heartbeat import Heartbeat
 from django_continuations.models.history import BatchJobError, BatchJobEvent, BatchJobExecution
 from django_continuations.models.inbox import EventDeadline, SentEvent
 from django_continuations.models.job import BatchJob
+from django_continuations.models.log import LogLine
 from django_continuations.models.submissions import FormSubmission
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "FileChunk",
     "FormSubmission",
     "Heartbeat",
+    "LogLine",
     "Outcome",
     "OutputFile",
     "OutputPart",

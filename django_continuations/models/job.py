@@ -1,5 +1,6 @@
 """The job's row. It changes only through ``django_continuations.transitions``."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from importlib import import_module
@@ -19,8 +20,9 @@ from django_continuations.exceptions import InvalidStepError
 from django_continuations.models.choices import EventKind, Status, WaitingFor
 from django_continuations.models.fields import ArgumentsField, Inherited, ValueField
 from django_continuations.models.history import BatchJobEvent, BatchJobExecution
+from django_continuations.models.log import LogLine
 from django_continuations.models.progress import Progress
-from django_continuations.steps.position import Skip
+from django_continuations.steps.checkpoint import Skip
 
 if TYPE_CHECKING:
     from django_continuations import control
@@ -124,6 +126,7 @@ class BatchJob(models.Model):
     loop_position = ValueField(null=True)
     state = ValueField(_("state"), default=dict)
     skip_count = models.BigIntegerField(default=0)
+    # Each step's tallies, by the step's name.
     saved_counts = ValueField(null=True)
     progress_step = models.CharField(max_length=200, blank=True)
     progress_done = models.BigIntegerField(default=0)
@@ -283,6 +286,16 @@ class BatchJob(models.Model):
         return Progress(self.progress_done, self.progress_total, self.progress_seconds, is_estimate)
 
     @property
+    def counts(self) -> dict[str, int]:
+        """The tallies of ``step.count()``, summed over the steps and their shares."""
+        return counts_of(self)
+
+    @property
+    def log_lines(self) -> models.QuerySet[LogLine]:
+        """What ``step.log`` was given, here and in the shares, oldest first."""
+        return log_lines_of(self)
+
+    @property
     def is_share(self) -> bool:
         """Whether it runs a part of its parent's step. A child job has a parent too."""
         return self.parent_job_id is not None and self.parent_step_name is None
@@ -359,3 +372,24 @@ class BatchJob(models.Model):
     def restart(self, from_step: str | None = None, *, by: object = "") -> None:
         """Run again from the top, or from a finished step with the state it had there."""
         control.restart(self, from_step, str(by))
+
+
+# The app calls these, since a job type may have its own use for the properties' names.
+
+
+def counts_of(job: BatchJob, step: str | None = None) -> dict[str, int]:
+    saved = [job.saved_counts]
+    if job.is_shared_out:
+        # The parent takes these over when the step ends.
+        shares = job.share_jobs.filter(share_step=job.share_step, run_key=job.run_key)
+        saved += shares.filter(parent_step_name=None).values_list("saved_counts", flat=True)
+    totals: Counter[str] = Counter()
+    for by_step in filter(None, saved):
+        for name, counts in by_step.items():
+            totals.update(counts if step in (None, name) else {})
+    return dict(totals)
+
+
+def log_lines_of(job: BatchJob) -> models.QuerySet[LogLine]:
+    shares = job.share_jobs.filter(parent_step_name=None).values_list("id", flat=True)
+    return LogLine.objects.filter(job_id__in=[job.pk, *shares])

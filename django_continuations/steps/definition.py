@@ -25,7 +25,7 @@ class Definition:
     partitions: int | None = None
 
     @classmethod
-    def of(cls, job: object, fn: object, *, name: str | None = None, **options: Any) -> Self:
+    def for_call(cls, job: object, fn: object, *, name: str | None = None, **options: Any) -> Self:
         body = getattr(job, fn, None) if isinstance(fn, str) else fn
         if not callable(body):
             raise InvalidStepError(
@@ -37,13 +37,13 @@ class Definition:
             name = fn if isinstance(fn, str) else getattr(body, "__name__", "<lambda>")
             if name == "<lambda>":
                 raise InvalidStepError(f"A step made from {body!r} needs a name: pass name=.")
-        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH):
-            raise InvalidStepError(
-                f"A step's name must be a line of 1 to {MAX_NAME_LENGTH} characters, "
-                f"not the {type(name).__name__} {name!r:.{MAX_NAME_LENGTH}}."
-            )
+        name = check_name(name, "A step")
         refuse_lazy(body, f"Step {name!r}")
-        return cls(str(name), body, _takes_step(name, body), **options)
+        return cls(name, body, _takes_step(name, body), **options)
+
+    @property
+    def is_one_transaction(self) -> bool:
+        return self.atomic
 
     def __post_init__(self) -> None:
         serialization.check(self.start)
@@ -59,6 +59,15 @@ class Definition:
                 f"Step {self.name!r} is partitioned but takes no Step, so each share would do "
                 "all of its work."
             )
+
+
+def check_name(name: object, owner: str) -> str:
+    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH):
+        raise InvalidStepError(
+            f"{owner}'s name must be a line of 1 to {MAX_NAME_LENGTH} characters, "
+            f"not the {type(name).__name__} {name!r:.{MAX_NAME_LENGTH}}."
+        )
+    return str(name)
 
 
 def refuse_lazy(body: object, what: str) -> None:

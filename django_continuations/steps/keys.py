@@ -1,46 +1,48 @@
 """Idempotency keys: the same in every execution, and never the same for two items."""
 
 from typing import Any
-from uuid import UUID, uuid5
+from uuid import uuid5
 
 from django_continuations import serialization
 from django_continuations.exceptions import InvalidStepError
-from django_continuations.steps.instruction import Instruction
-from django_continuations.steps.tracker import Tracker
+from django_continuations.steps.callers import Expression
+from django_continuations.steps.run import StepRun
 
 
 class Keys:
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker = tracker
+    def __init__(self, run: StepRun) -> None:
+        self._run = run
         self._place: Any = None
         self._checkpoints = 0
-        self._readers: set[Instruction] = set()
+        self._readers: set[Expression] = set()
 
-    def read(self, reader: Instruction) -> str:
+    def read(self, reader: Expression) -> str:
         """Return the key for the present place. ``reader`` is the code that asks."""
-        tracker, loops = self._tracker, self._tracker.loops.open
+        run, loops = self._run, self._run.loops.open
         if loops and loops[-1].method == "querysets":
             raise InvalidStepError(
                 "The rows of step.querysets() would share one idempotency_key. "
                 "Use step.iterate(), which has a key for each row."
             )
         if loops:
-            place: Any = [[loop.number, loop.item] for loop in loops]
-        elif tracker.loops.root.loops_reached:
-            place = {"after loop": tracker.loops.root.loops_reached}
+            place: Any = [[loop.id, loop.item_id] for loop in loops]
+        elif run.loops.top_level.reached:
+            place = {"after loop": run.loops.top_level.reached}
         else:
             # While a resumed step has not reached its loop, the cursor is the loop's.
-            place = {"cursor": tracker.start if tracker.loops.outermost else tracker.cursor}
+            place = {"cursor": run.start if run.loops.outermost else run.manual.value}
         if not loops or loops[-1].method != "iterate":
             self._refuse_sharing(place, reader)
-        continuation = tracker.continuation
-        share = continuation.share and continuation.share.number
-        return str(_key(continuation.run_key, [tracker.name, share, place]))
+        return key_at(run, place)
 
-    def _refuse_sharing(self, place: Any, reader: Instruction) -> None:
+    def _refuse_sharing(self, place: Any, reader: Expression) -> None:
         if place != self._place:
-            self._place, self._checkpoints, self._readers = place, self._tracker.checkpoints, set()
-        elif reader in self._readers or self._checkpoints != self._tracker.checkpoints:
+            self._place, self._checkpoints, self._readers = (
+                place,
+                self._run.checkpoints_passed,
+                set(),
+            )
+        elif reader in self._readers or self._checkpoints != self._run.checkpoints_passed:
             raise InvalidStepError(
                 "idempotency_key was read again although the cursor has not moved, so two items "
                 "would share one key. Use step.iterate(), or move the cursor after each item. "
@@ -49,5 +51,7 @@ class Keys:
         self._readers.add(reader)
 
 
-def _key(run_key: UUID, parts: list[Any]) -> UUID:
-    return uuid5(run_key, serialization.values.dumps(parts, limited=False))
+def key_at(run: StepRun, place: Any) -> str:
+    continuation = run.continuation
+    parts = [run.name, continuation.share and continuation.share.number, place]
+    return str(uuid5(continuation.run_key, serialization.values.dumps(parts, limited=False)))

@@ -1,5 +1,8 @@
 """The rules that keep a job's steps in the order that its saved position assumes."""
 
+from collections.abc import Callable
+from typing import Any
+
 from django_continuations.exceptions import InvalidStepError
 
 _ADVICE = "Put the steps back as they were and resume, or restart the job."
@@ -8,14 +11,21 @@ _ADVICE = "Put the steps back as they were and resume, or restart the job."
 class Order:
     def __init__(self, completed: list[str], current: str | None) -> None:
         self.completed = completed
-        self.decorator_pending = False
+        self._decorator_pending = False
         self._current = current
         self._reached: set[str] = set()
         self._inside = False
 
-    def expect_decorated(self) -> None:
+    def decorator(self, apply: Callable[[Any], bool]) -> Callable[[Any], bool]:
+        """Return ``apply`` as a decorator that must be used before anything else is reached."""
         self._refuse_unapplied_decorator()
-        self.decorator_pending = True
+        self._decorator_pending = True
+
+        def decorate(body: Any) -> bool:
+            self._decorator_pending = False
+            return apply(body)
+
+        return decorate
 
     def reach(self, name: str) -> bool:
         """Check that a step may come next, and tell whether it is already finished."""
@@ -59,7 +69,7 @@ class Order:
             )
 
     def _refuse_unapplied_decorator(self) -> None:
-        if self.decorator_pending:
+        if self._decorator_pending:
             raise InvalidStepError(
                 "self.step() was called with no function, and its result was not used as a "
                 "decorator, so that step would never run."

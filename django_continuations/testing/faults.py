@@ -1,32 +1,124 @@
-"""What the helpers do to a running job: stop it as a deploy would, or crash it as SIGKILL would."""
+"""Runs jobs so that a test can stop or crash them at every point where a real fault could."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
+from unittest import mock
 
-from django_continuations.execution.runner import Runner, SimulatedCrash, observers
-from django_continuations.steps.position import Point
+from django_continuations.execution import runner as runner_module
+from django_continuations.execution.runner import Runner
+from django_continuations.recovery import takeover
+from django_continuations.steps.checkpoint import Checkpoint
+from django_continuations.steps.continuation import Continuation
+from django_continuations.steps.cursors import Status
+from django_continuations.steps.run import Move, StepRun
+from django_continuations.steps.threads import WRITE
 
-_WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE)\b", re.IGNORECASE)
+
+class Moment(StrEnum):
+    CHECKPOINT = "checkpoint"
+    BEFORE_COMMIT = "before_commit"
+    AFTER_COMMIT = "after_commit"
+    BEFORE_COMPLETION = "before_completion"
+    BETWEEN_STEPS = "between_steps"
+    BEFORE_SUCCESS = "before_success"
+
+
+class Point(NamedTuple):
+    moment: Moment
+    step: str
+    position: Checkpoint
+    items: int
+    """How many items the step's loops, at any depth, have finished in this execution."""
+
+
+class SimulatedCrash(BaseException):
+    """Raised by an observer. As after SIGKILL, nothing more is saved."""
+
+
+observers: list[Callable[[Runner, Point], None]] = []
 
 
 @contextmanager
 def observing(observer: Callable[[Runner, Point], None]) -> Iterator[None]:
+    """Call ``observer`` at each point of each execution that begins in the block."""
     observers.append(observer)
     try:
-        yield
+        with mock.patch.object(runner_module, "Runner", ObservedRunner):
+            yield
     finally:
         observers.remove(observer)
 
 
 def stop(runner: Runner) -> None:
-    runner.host.stop()
+    runner.context.stop()
 
 
 def crash(runner: Runner) -> None:
     _refuse_writes_while_unwinding(runner)
     raise SimulatedCrash
+
+
+class ObservedRun(StepRun):
+    continuation: "ObservedContinuation"
+
+    @contextmanager
+    def transaction(self, move: Callable[[], Move], status: Status) -> Iterator[None]:
+        with super().transaction(move, status):
+            yield
+        self.continuation.observe(Moment.AFTER_COMMIT, self.latest())
+
+    def save_in_transaction(self, checkpoint: Checkpoint, move: Move) -> None:
+        passing = move.mark.done - move.loop.mark.done if move.loop else 0
+        self.continuation.observe(Moment.BEFORE_COMMIT, checkpoint, passing)
+        super().save_in_transaction(checkpoint, move)
+
+    def completion(self) -> Checkpoint:
+        checkpoint = super().completion()
+        self.continuation.observe(Moment.BEFORE_COMPLETION, checkpoint)
+        return checkpoint
+
+
+class ObservedContinuation(Continuation):
+    """Every checkpoint is flushed and saved."""
+
+    run_class = ObservedRun
+    runner: Runner
+
+    def perform(self, call: Callable[[], object]) -> None:
+        super().perform(call)
+        if self.order.completed:
+            self.observe(Moment.BEFORE_SUCCESS, self.latest())
+
+    def flush(self) -> None:
+        if self.run or self.has_completed_step:
+            self.observe(Moment.CHECKPOINT if self.run else Moment.BETWEEN_STEPS, self.latest())
+        self.runner.store.save_soon()
+        super().flush()
+        self.request_flush()
+
+    def observe(self, moment: Moment, position: Checkpoint, items_in_hand: int = 0) -> None:
+        step = self.run.name if self.run else self.order.completed[-1]
+        items = self.run.items_finished + items_in_hand if self.run else 0
+        with self._halting():
+            for observer in tuple(observers):
+                observer(self.runner, Point(moment, step, position, items))
+
+
+class ObservedRunner(Runner):
+    continuation_class = ObservedContinuation
+    continuation: ObservedContinuation
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.continuation.runner = self
+
+    def end_after(self, error: BaseException) -> None:
+        if isinstance(error, SimulatedCrash):
+            takeover.recover(self.job.pk, self.store.token)
+        else:
+            super().end_after(error)
 
 
 def _refuse_writes_while_unwinding(runner: Runner) -> None:
@@ -38,7 +130,7 @@ def _refuse_writes_while_unwinding(runner: Runner) -> None:
             # The job's code has ended, so this query is the recovery's first.
             for connection in connections:
                 connection.execute_wrappers.remove(refuse)
-        elif _WRITE.match(str(sql)):
+        elif WRITE.match(str(sql)):
             raise SimulatedCrash
         return execute(sql, params, many, context)
 

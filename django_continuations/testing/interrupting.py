@@ -9,8 +9,7 @@ from django_continuations.execution.runner import Runner
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob
 from django_continuations.signals import execution_failed
-from django_continuations.steps.position import Moment, Point
-from django_continuations.testing.faults import crash, observing, stop
+from django_continuations.testing.faults import Moment, Point, crash, observing, stop
 
 __tracebackhide__ = True
 

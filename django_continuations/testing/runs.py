@@ -1,11 +1,8 @@
 """One run of a job for ``assert_resumable``, from ``enqueue()`` to ``observe()``."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from traceback import walk_stack
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -15,9 +12,9 @@ from django_continuations.arguments import discard_files
 from django_continuations.execution.runner import Runner
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob, BatchJobError, Status
-from django_continuations.steps.position import Moment, Point
 from django_continuations.testing import faults
 from django_continuations.testing.executing import EndlessError, run_until_done
+from django_continuations.testing.faults import Moment, Point
 from django_continuations.testing.observations import frozen
 from django_continuations.testing.sandbox import Sandbox, sandbox
 from django_continuations.testing.trials import Fault, Place, Trial
@@ -107,20 +104,9 @@ class Run:
                 f"doesn't end\n\nAfter {self._max_points:,} checkpoints and commits it is still "
                 f"in step {point.step!r}, at cursor {point.position.cursor!r}."
             )
-        elif not self.trial and _is_inside_pool_map():
-            # No staged crash would show this, since the pool's threads outlive it.
-            self.problem = (
-                f"reads ahead of its loop\n\nIn step {point.step!r}, a pool's map() moves the "
-                f"cursor to {point.position.cursor!r} without waiting for the work, so a crash "
-                "would skip items. Loop over step.batches(), and finish each batch's map()."
-            )
         if self.problem:
             raise RunAbandoned(self.problem)
         if self.trial and self.trial.place == place:
             share = runner.job.share_index if runner.job.parent_job_id else None
             self.fault = self.trial.describe(point.position.cursor, share)
             (faults.stop if self.trial.fault == Fault.STOP else faults.crash)(runner)
-
-
-def _is_inside_pool_map() -> bool:
-    return any(frame.f_code is Executor.map.__code__ for frame, _ in walk_stack(sys._getframe()))

@@ -5,7 +5,7 @@ from enum import StrEnum
 from random import Random
 from typing import Any, NamedTuple
 
-from django_continuations.steps.position import Moment
+from django_continuations.testing.faults import Moment
 
 # By default, all the runs together pass about this many points.
 POINT_BUDGET = 50_000

@@ -22,7 +22,7 @@ from django_continuations.models import (
 )
 from django_continuations.models.fields import unreadable
 from django_continuations.models.job import FORMAT_VERSION, TOKEN_MARK
-from django_continuations.steps.position import Reason
+from django_continuations.steps.checkpoint import Reason
 from django_continuations.steps.waits import EventWait
 from django_continuations.transitions import (
     children,

@@ -4,8 +4,7 @@ import random
 from dataclasses import replace
 from typing import Any
 
-from django_continuations import conf
-from django_continuations.db import TRANSIENT_ERRORS
+from django_continuations import conf, db
 from django_continuations.exceptions import (
     ContinuationError,
     EventTimeoutError,
@@ -13,10 +12,11 @@ from django_continuations.exceptions import (
     ResumeLimitError,
 )
 from django_continuations.models import BatchJob, EventKind, Status, WaitingFor
-from django_continuations.steps.position import Reason
+from django_continuations.steps.checkpoint import Reason
 from django_continuations.transitions.executions import Decision, Ending
 
 MAX_CRASHES = 3
+DEADLOCK_WAIT_SECONDS = 0.05
 MAX_BACKOFF_SECONDS = 3600
 EVICTED_WAIT_SECONDS = 1.0
 LOST_IN_UNREPEATABLE_STEP = (
@@ -62,7 +62,7 @@ def _interrupted(job: BatchJob, ending: Ending) -> Decision:
 def _failed(job: BatchJob, ending: Ending) -> Decision:
     error = ending.error
     is_final = (
-        job.runs_inline
+        (job.runs_inline and not db.is_deadlock(error))
         or not ending.repeatable
         or not isinstance(error, Exception)
         or isinstance(error, (ContinuationError, EventTimeoutError, *_classes(job, "fail_on")))
@@ -71,10 +71,15 @@ def _failed(job: BatchJob, ending: Ending) -> Decision:
         return Decision(Status.FAILED, error)
 
     wait = conf.seconds(conf.of(job, "resume_wait"))
+    if db.is_deadlock(error):
+        # The other transaction has gone through by now.
+        wait = min(wait, DEADLOCK_WAIT_SECONDS)
     retries = 0 if ending.advanced else job.retry_count
     # A signal to every process also ends the job's subprocesses, which is no fault of the job's.
-    is_retried = ending.reason == Reason.STOPPING or isinstance(
-        error, (*TRANSIENT_ERRORS, *_classes(job, "retry_on"))
+    is_retried = (
+        ending.reason == Reason.STOPPING
+        or db.is_transient(error)
+        or isinstance(error, _classes(job, "retry_on"))
     )
     if is_retried and retries < conf.of(job, "max_retries"):
         backoff = min(wait * 2 ** min(retries, 30), max(wait, MAX_BACKOFF_SECONDS))

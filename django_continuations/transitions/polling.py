@@ -6,7 +6,7 @@ from django.db.models import ForeignObjectRel
 
 from django_continuations.models import BatchJob, BatchJobEvent, BatchJobExecution, EventKind
 from django_continuations.models.choices import ENDINGS
-from django_continuations.steps.position import Reason
+from django_continuations.steps.checkpoint import Reason
 
 # How many of the executions that only waited are kept, after the first.
 KEPT_EXECUTIONS = 20

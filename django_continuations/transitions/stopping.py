@@ -5,7 +5,7 @@ from functools import partial
 
 from django_continuations import db
 from django_continuations.models import BatchJob, EventKind, Status, WaitingFor
-from django_continuations.steps.position import Reason
+from django_continuations.steps.checkpoint import Reason
 from django_continuations.transitions import children, concurrency, rows
 
 Stop = Callable[[Sequence[BatchJob]], None]

@@ -48,7 +48,10 @@ def test_a_job_lives_its_whole_life_on_the_writer(define, settings, database, ro
                     flaky(item)
                     self.state["sum"] = self.state.get("sum", 0) + 6 // item
 
-        self.step(lambda step: [None for _ in step.iterate(range(4))], name="wide", partitions=2)
+        @self.step(partitions=2)
+        def wide(step):
+            for _ in step.iterate(range(4)):
+                pass
 
     job = job_type.using(once_per="today").enqueue()
     with interrupt_during_step(job_type, "count"):

@@ -111,10 +111,10 @@ def test_a_loop_in_a_transaction_is_refused_before_its_first_item(one_step, alia
 def test_asking_for_the_next_item_in_a_transaction_leaves_the_cursor_before_the_item(one_step):
     @one_step
     def job(self, step):
-        items = iter(step.iterate(range(3)))
-        next(items), next(items)
-        with transaction.atomic():
-            next(items)
+        with ExitStack() as stack:
+            for item in step.iterate(range(3)):
+                if item == 1:
+                    stack.enter_context(transaction.atomic())
 
     assert failure(job).startswith("CheckpointError")
     assert job.cursor == 0

@@ -8,9 +8,8 @@ import pytest
 from django.db.models import F
 
 from django_continuations import Csv, InvalidSourceError
-from django_continuations.steps.position import Moment
 from django_continuations.testing import crash_during_step, interrupt_during_step
-from django_continuations.testing.faults import crash, observing
+from django_continuations.testing.faults import Moment, crash, observing
 from tests.steps.jobs import Flaky, failure, finish, make_rows, outcomes, run_once
 from tests.testapp.models import Row
 

@@ -7,7 +7,7 @@ from django.db import connection
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from django_continuations.execution.runner import SimulatedCrash
+from django_continuations.testing.faults import SimulatedCrash
 from django_continuations.testing.interrupting import observing
 from tests.steps.jobs import finish, run_once, trace, traces
 
@@ -104,7 +104,7 @@ def test_stops_and_crashes_at_any_point_leave_each_item_done_once(scenario, body
         if fault == "crash":
             raise SimulatedCrash
         if fault == "stop":
-            runner.host.stop()
+            runner.context.stop()
 
     with observing(strike):
         scenario(body)

@@ -89,11 +89,14 @@ def only_checkpoints(step):
 
 
 def inside_a_batch(step):
-    return [step.idempotency_key for batch in step.batches(range(2)) for _ in batch]
+    for batch in step.batches(range(2)):
+        for _ in batch:
+            assert step.idempotency_key
 
 
 def key_ranges(step):
-    return [step.idempotency_key for _ in step.querysets(Row.objects.all())]
+    for _ in step.querysets(Row.objects.all()):
+        assert step.idempotency_key
 
 
 @pytest.mark.parametrize("walk", [plain_loop, only_checkpoints, inside_a_batch, key_ranges])

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django_continuations.execution import runner
 from django_continuations.execution.context import WorkerContext
 from django_continuations.models import BatchJob
-from django_continuations.steps import tracker
+from django_continuations.steps import run
 from django_continuations.testing import interrupt_during_step
 from tests.steps.jobs import failure, finish, make_rows, reasons, run_once, trace, traces
 from tests.support.waiting import wait_until
@@ -40,7 +40,7 @@ def test_a_loop_reports_its_progress_and_counts_at_most_once(one_step, total, co
 
 def test_time_left_leaves_out_the_time_between_executions(one_step, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(tracker, "monotonic", lambda: now[0])
+    monkeypatch.setattr(run, "monotonic", lambda: now[0])
 
     @one_step(start=0)
     def job(self, step):

@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 
 from django_continuations import serialization
-from django_continuations.steps import tracker
+from django_continuations.steps import cursors, run
 from django_continuations.testing import crash_during_step, interrupt_during_step
 from tests.steps.jobs import Flaky, failure, finish, outcomes, run_once, run_out
 from tests.support.waiting import wait_until
@@ -197,7 +197,7 @@ def collect(one_step, flaky, size):
 @pytest.fixture
 def slow_snapshots(monkeypatch):
     """Make each reading of the clock a step, so that the spacing doesn't depend on the machine."""
-    monkeypatch.setattr(tracker, "monotonic", count().__next__)
+    monkeypatch.setattr(run, "monotonic", count().__next__)
 
 
 def test_a_large_state_is_not_copied_for_every_item(one_step, monkeypatch):
@@ -254,10 +254,12 @@ def test_a_pause_or_an_error_repeats_nothing_beside_a_large_state_that_is_only_r
 
 
 def test_ctrl_c_between_a_snapshot_and_its_move_saves_neither(one_step, monkeypatch):
-    flaky, real = Flaky(3, error=KeyboardInterrupt), tracker.Loop.pass_item
-    monkeypatch.setattr(tracker.Loop, "pass_item", lambda loop: (flaky(loop.key), real(loop)))
+    flaky, real = Flaky(3, error=KeyboardInterrupt), cursors.LoopFrame.move_to
+    monkeypatch.setattr(
+        cursors.LoopFrame, "move_to", lambda loop, *to: (flaky(loop.key), real(loop, *to))
+    )
     job = collect(one_step, Flaky(), 5)
-    monkeypatch.setattr(tracker, "LARGE_STATE_BYTES", 2**30)
+    monkeypatch.setattr(run, "LARGE_STATE_BYTES", 2**30)
 
     with pytest.raises(KeyboardInterrupt):
         run_once(job)

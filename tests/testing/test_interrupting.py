@@ -2,13 +2,13 @@ from datetime import date
 
 import pytest
 
-from django_continuations.execution.runner import observers
 from django_continuations.testing import (
     crash_during_step,
     interrupt_after_step,
     interrupt_during_step,
     run_enqueued_jobs,
 )
+from django_continuations.testing.faults import observers
 from tests.testapp.jobs.improvised import Improvised, ImprovisedSubtype
 from tests.testapp.models import Row, Trace
 from tests.testing.counting import at_least_once, exactly_once, hit, hits, outcomes

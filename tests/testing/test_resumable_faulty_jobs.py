@@ -1,7 +1,6 @@
 """Each job here has one fault, which `assert_resumable` must find and name."""
 
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 
 import pytest
 
@@ -99,13 +98,20 @@ def mark(batch):
 
 
 def collects_first(step):
-    mark([row for row in step.iterate(Row.objects.all())])  # noqa: C416
+    rows = []
+    for row in step.iterate(Row.objects.all()):
+        rows.append(row)
+    mark(rows)
 
 
 def reads_in_pairs(step):
-    items = iter(step.iterate(Row.objects.all()))
-    while pair := list(islice(items, 2)):
-        mark(pair)
+    pair = []
+    for row in step.iterate(Row.objects.all()):
+        pair.append(row)
+        if len(pair) == 2:
+            mark(pair)
+            pair = []
+    mark(pair)
 
 
 def flushes_in_finally(step):
@@ -135,7 +141,7 @@ def test_reading_ahead_into_a_thread_pool(db, failure):
             list(pool.map(sent.add, step.iterate(range(4))))
 
     message = failure(only(work), observe=lambda: sent, reset=sent.clear)
-    assert "In step 'work', a pool's map() moves the cursor to 0" in message
+    assert "Reading ahead of step.iterate()" in message
 
 
 def test_a_value_kept_on_self(rows, failure):

@@ -11,7 +11,7 @@ from django_continuations.execution.runner import new_token
 from django_continuations.execution.store import ProgressStore
 from django_continuations.models import BatchJob, EventKind
 from django_continuations.recovery import takeover
-from django_continuations.steps.position import Position, Reason
+from django_continuations.steps.checkpoint import Checkpoint, Reason
 from django_continuations.transitions import executions, policy, rows
 from django_continuations.transitions.executions import Ending
 
@@ -36,8 +36,8 @@ class Driver:
         return executions.claim(job.pk, self.token(), "driver")
 
     def save(self, claim, cursor, *, advanced=True):
-        position = Position(step="work", cursor=cursor, advanced=advanced)
-        ProgressStore(claim, WorkerContext()).save(position, ())
+        position = Checkpoint(step="work", cursor=cursor, advanced=advanced)
+        ProgressStore(claim, WorkerContext()).save(position)
 
     def end(self, claim, ending=SUCCESS):
         with executions.family_transaction(claim.job) as parent:

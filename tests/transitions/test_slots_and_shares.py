@@ -10,7 +10,7 @@ from django.utils import timezone
 from django_continuations import control
 from django_continuations.broker import messages
 from django_continuations.models import BatchJob, EventKind
-from django_continuations.steps.position import Reason
+from django_continuations.steps.checkpoint import Reason
 from django_continuations.transitions import actions, concurrency, enqueue, executions
 from django_continuations.transitions.executions import Claim, Ending
 from tests.testapp.jobs.transitions import Puppet, SoloPuppet

@@ -22,7 +22,7 @@ from django_continuations import Interrupt, InvalidTransitionError
 from django_continuations.broker import messages
 from django_continuations.models import BatchJob, BatchJobEvent, BatchJobExecution, EventKind
 from django_continuations.models.choices import ENDINGS
-from django_continuations.steps.position import Reason
+from django_continuations.steps.checkpoint import Reason
 from django_continuations.transitions import enqueue
 from django_continuations.transitions.executions import Ending
 from tests.testapp.jobs.transitions import DuoPuppet, Puppet, SoloPuppet

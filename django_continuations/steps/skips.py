@@ -1,0 +1,47 @@
+"""Which errors may be skipped, and how many."""
+
+from typing import Any
+
+from django_continuations import db
+from django_continuations.exceptions import (
+    ContinuationError,
+    InvalidStepError,
+    SkipLimitError,
+    describe,
+)
+from django_continuations.steps.checkpoint import Skip
+from django_continuations.steps.run import StepRun
+
+
+def check_errors(errors: tuple[Any, ...], usage: str) -> None:
+    if not errors or not all(isinstance(each, type | tuple) for each in errors):
+        raise InvalidStepError(f"{usage}, not {errors!r}.")
+
+
+class Skips:
+    def __init__(self, run: StepRun) -> None:
+        self._run = run
+        self._count = run.entry.skip_count
+
+    def covers(self, error: BaseException, errors: tuple[Any, ...]) -> bool:
+        """Tell whether an error is one of ``errors``, and is the item's own fault."""
+        is_not_the_items = isinstance(error, ContinuationError) or db.is_transient(error)
+        if is_not_the_items or self._run.continuation.halt:
+            return False
+        return isinstance(error, Exception) and isinstance(error, errors)
+
+    def record(self, error: BaseException, label: Any, limit: int | None) -> Skip:
+        """Return the record of one more bad item, or end the job at the limit."""
+        continuation = self._run.continuation
+        if (
+            limit is not None
+            and self._count + continuation.store.sharing.skips_of_others() >= limit
+        ):
+            raise continuation.halt_with(
+                SkipLimitError(
+                    f"Step {self._run.name!r} has more than {limit} bad items, its limit. "
+                    f"The latest: {type(error).__name__}: {describe(error)}"
+                )
+            ) from error
+        self._count += 1
+        return Skip(self._run.name, label, describe(error) or type(error).__name__)

@@ -1,0 +1,95 @@
+"""Refuses writes that look like part of a step's transaction, but are on another connection."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from django.db.backends.signals import connection_created
+
+from django_continuations.exceptions import InvalidStepError
+
+WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE)\b", re.IGNORECASE)
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
+
+
+class _Block(NamedTuple):
+    """A transaction that is open now."""
+
+    connection: Any
+    threads_at_start: list[threading.Thread]
+    """Those from before the execution, which are not the job's."""
+    threads_at_block: list[threading.Thread]
+    halt: Callable[[InvalidStepError], InvalidStepError]
+
+
+# asyncio.run() and sync_to_async() pass this on. A thread pool doesn't.
+_current: ContextVar[_Block | None] = ContextVar("block", default=None)
+_in_main_thread: list[_Block] = []
+
+
+class ThreadGuard:
+    def __init__(self, connection: Any, halt: Callable[[Any], Any]) -> None:
+        self._connection, self._halt = connection, halt
+        self._threads = threading.enumerate()
+        # Elsewhere, as in a web server, new threads may have nothing to do with the job.
+        self._owns_process = threading.current_thread() is threading.main_thread()
+        connection_created.connect(_watch)
+
+    @contextmanager
+    def block(self) -> Iterator[None]:
+        block = _Block(self._connection, self._threads, threading.enumerate(), self._halt)
+        token, outer = _current.set(block), _in_main_thread[:]
+        if self._owns_process:
+            _in_main_thread[:] = [block]
+        try:
+            yield
+        finally:
+            _current.reset(token)
+            if self._owns_process:
+                _in_main_thread[:] = outer
+
+
+def _watch(connection: Any, **kwargs: Any) -> None:
+    is_main = threading.current_thread() is threading.main_thread()
+    if (
+        not (is_main and _current.get() is None)
+        and _refuse_write not in connection.execute_wrappers
+    ):
+        # At the front, because a wrapper of the project's own leaves by popping the last.
+        connection.execute_wrappers.insert(0, _refuse_write)
+
+
+def _refuse_write(execute: Any, sql: Any, params: Any, many: bool, context: Any) -> Any:
+    block, connection = _current.get() or _started_this_thread(), context["connection"]
+    is_stray = block and connection.alias == block.connection.alias and connection is not block[0]
+    if block and is_stray and WRITE.match(str(sql)):
+        raise block.halt(
+            InvalidStepError(
+                "A thread or an event loop wrote to the database inside a step's transaction. It "
+                "is on another connection, so its write would stay after a rollback and be made "
+                "twice. Have it return its results, and write them in the step's own thread."
+            )
+        )
+    return execute(sql, params, many, context)
+
+
+def _started_this_thread() -> _Block | None:
+    for block in _in_main_thread[:]:
+        thread = threading.current_thread()
+        is_pooled = getattr(getattr(thread, "_target", None), "__module__", "") in _POOLS
+        if thread not in (block.threads_at_start if is_pooled else block.threads_at_block):
+            return block
+    return None
+
+
+def _forget_in_child() -> None:
+    _in_main_thread.clear()
+    _current.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_in_child)
