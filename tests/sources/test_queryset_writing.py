@@ -91,6 +91,10 @@ VALUES = {name: st.none() | values for name, values in NULLABLE.items()} | {
 }
 
 
+def names(most):
+    return st.sets(st.sampled_from(sorted(VALUES)), min_size=1, max_size=most)
+
+
 @settings(
     derandomize=True,
     database=None,
@@ -98,7 +102,7 @@ VALUES = {name: st.none() | values for name, values in NULLABLE.items()} | {
     max_examples=80,
     suppress_health_check=list(HealthCheck),
 )
-@given(data=st.data(), fields=st.sets(st.sampled_from(sorted(VALUES)), min_size=1).map(sorted))
+@given(data=st.data(), fields=(names(most=2) | names(most=None)).map(sorted))
 def test_every_type_of_field_is_stored_as_save_would(data, fields):
     Specimen.objects.all().delete()
     Specimen.objects.bulk_create(
@@ -192,6 +196,20 @@ def test_statements_are_sized_by_their_text(field, monkeypatch):
         writer.write(rows)
     assert len(queries) == 4
     assert list(Specimen.objects.order_by("pk").values_list(field, flat=True)) == values
+
+
+@pytest.mark.parametrize("ordering", ["pk", "rank"])
+def test_rows_to_save_are_read_anew_only_if_they_have_changed(ordering):
+    pks = [Book.objects.create().pk for _ in range(4)]
+    source = QuerySetSource(Book.objects.filter(done=False).order_by(ordering))
+    source.writer(["title"])
+    entries = list(source.items(source.plan(count=False), None))
+    keys = [key for key, _ in entries]
+    Book.objects.filter(pk=pks[0]).update(score=1)
+    Book.objects.filter(pk=pks[1]).update(done=True)
+    found = source.reread(entries)
+    assert (list(found), found[keys[0]].score, found[keys[1]]) == ([keys[1], keys[0]], 1, None)
+    assert source.reread([(keys[0], found[keys[0]]), *entries[2:]]) == {}
 
 
 def test_only_a_real_change_is_an_edit():

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import count
+from operator import itemgetter
 from typing import Any
 
 from django.db import DatabaseError, connections, transaction
@@ -12,7 +14,7 @@ from django_continuations.sources.base import Key
 from django_continuations.sources.queryset import internals, snapshots
 from django_continuations.sources.queryset.internals import Prepared, Raw, Rows
 from django_continuations.sources.queryset.ordering import Ordering
-from django_continuations.sources.queryset.rows import Reader
+from django_continuations.sources.queryset.rows import Page, Reader
 
 # As weak as the lock of an UPDATE, so the site can still add rows that refer to this one.
 # SQLite has no row locks: the caller's transaction holds the whole database.
@@ -42,8 +44,8 @@ class Locker:
         if not held or self._is_view or not self.can_lock:
             return []
         primary_key, related = self._ordering.primary_key, self._reader.builder.related
-        found = self._read(self._any_row, [snapshot.key for _, snapshot in held])
-        gone, changed = [], []
+        page, places = self._read(self._any_row, [snapshot.key for _, snapshot in held])
+        gone, changed = [], {}
         for item, snapshot in held:
             snapshot.keep_edits(item)
             is_whole = snapshot.is_whole
@@ -51,45 +53,50 @@ class Locker:
                 if its_own := snapshots.find(other):
                     its_own.keep_edits(other)
                     is_whole &= its_own.is_whole
-            if row := found.get(primary_key(snapshot.key)):
-                if not is_whole or row[1] != snapshot.version:
-                    changed.append((item, snapshot.key, row[0]))
+            if (place := places.get(primary_key(snapshot.key))) is not None:
+                if not is_whole or page.versions[place] != snapshot.version:
+                    changed[place] = item
             # A join or an aggregate's filter can hide a row that is still there.
             elif fresh := self._plain_instance(item):
                 snapshots.merge(item, fresh, related)
             else:
                 gone.append(item)
         if changed:
-            stale, keys, raws = map(list, zip(*changed, strict=True))
-            latest = self._reader.build(keys, raws, prefetch=False)
-            for item, fresh in zip(stale, latest, strict=True):
+            latest = self._reader.build(page.pick(changed), prefetch=False)
+            for item, fresh in zip(changed.values(), latest, strict=True):
                 snapshots.merge(item, fresh, related)
         return gone
 
     def reread(self, entries: Sequence[tuple[Key, Any]], *, always: bool) -> dict[Key, Any]:
-        if not entries:
-            return {}
+        if self._reader.stamps is not None and not always:
+            entries = self._restamped(entries)
         primary_key, has_instances = self._ordering.primary_key, self._reader.has_instances
-        found = self._read(self._matching_row, [key for key, _ in entries])
+        page, places = self._read(self._matching_row, [key for key, _ in entries])
         result: dict[Key, Any] = {}
-        raws = {}
+        suspects = {}
         for key, item in entries:
-            row = found.get(primary_key(key))
-            if row is None:
+            if (place := places.get(primary_key(key))) is None:
                 result[key] = None
-            elif always or not has_instances or self._has_changed(item, row[1]):
-                raws[key] = row[0]
-        if raws:
-            latest = self._reader.build(list(raws), list(raws.values()))
-            result.update(zip(raws, latest, strict=True))
-        if not has_instances and not always:
+            elif always or not has_instances or self._has_changed(item, page.versions[place]):
+                suspects[place] = key, item
+        latest = self._reader.build(page.pick(suspects))
+        for (key, item), fresh in zip(suspects.values(), latest, strict=True):
             # Plain values have no snapshot, so they are compared themselves.
-            for key, item in entries:
-                if key in raws and result[key] == item:
-                    del result[key]
+            if always or has_instances or fresh != item:
+                result[key] = fresh
         return result
 
-    def _has_changed(self, item: Any, version: Raw) -> bool:
+    def _restamped(self, entries: Sequence[tuple[Key, Any]]) -> list[tuple[Key, Any]]:
+        """Lock the rows, and drop the entries that their stamps show to be unchanged."""
+        raws = self._fetch(self._stamp, [key for key, _ in entries])
+        stamps = dict(zip(self._reader.to_keys(raws), map(itemgetter(-1), raws), strict=True))
+        return [
+            (key, item)
+            for key, item in entries
+            if item._state.snapshot.version != stamps.get(key) or not item._state.snapshot.is_whole
+        ]
+
+    def _has_changed(self, item: Any, version: Any) -> bool:
         snapshot = item._state.snapshot
         # As text, NaN equals itself.
         if version != snapshot.version and repr(version) != repr(snapshot.version):
@@ -102,18 +109,25 @@ class Locker:
     def _plain_instance(self, item: Model) -> Any:
         return QuerySet(type(item), using=self._alias).filter(pk=item.pk).first()
 
-    def _read(self, statements: list[Prepared], keys: list[Key]) -> dict[Any, tuple[Raw, Raw]]:
-        """Lock rows in key order. Return each one's raw values and version, by primary key."""
-        ordering, reader = self._ordering, self._reader
-        wanted = list(map(ordering.primary_key, keys))
+    def _read(self, statements: list[Prepared], keys: list[Key]) -> tuple[Page, dict[Any, int]]:
+        """Return the rows that were found, and the place of each by its primary key."""
+        page = self._reader.separate(self._fetch(statements, keys))
+        return page, dict(zip(map(self._ordering.primary_key, page.keys), count()))
+
+    def _fetch(self, statements: list[Prepared], keys: list[Key]) -> list[Raw]:
+        """Run the statements on these rows, in key order, and return what the last one gives."""
+        wanted = list(map(self._ordering.primary_key, keys))
         with suppress(TypeError):
             wanted.sort()
-        rows: list[Raw] = []
-        for condition in ordering.among(wanted):
-            rows += [statement.fetch(condition) for statement in statements][-1]
-        found, raws = reader.separate(rows)
-        pairs = zip(raws, reader.versions(raws), strict=True)
-        return dict(zip(map(ordering.primary_key, found), pairs, strict=True))
+        raws: list[Raw] = []
+        for condition in self._ordering.among(wanted):
+            raws += [statement.fetch(condition) for statement in statements][-1]
+        return raws
+
+    @cached_property
+    def _stamp(self) -> list[Prepared]:
+        assert self._reader.stamps is not None
+        return self._prepare(self._reader.stamps)
 
     @cached_property
     def _matching_row(self) -> list[Prepared]:
@@ -174,3 +188,16 @@ class Locker:
                 raise
             _lockable.add((self._alias, self._model))
         return lock
+
+
+def has_stamps(queryset: Rows) -> bool:
+    """Whether a QuerySet gives just the columns of a plain PostgreSQL table, and all of them."""
+    connection, query = connections[queryset.db], queryset.query
+    if connection.vendor != "postgresql" or query.annotations or not internals.is_one_table(query):
+        return False
+    meta = queryset.model._meta
+    if meta.concrete_model._meta.parents or query.deferred_loading[0]:
+        return False
+    is_plain = "relkind = 'r' AND NOT relhassubclass"
+    sql = f"SELECT 1 FROM pg_class WHERE oid = to_regclass(%s) AND {is_plain}"
+    return bool(internals.execute(queryset.db, sql, [connection.ops.quote_name(meta.db_table)]))

@@ -1,10 +1,12 @@
 """Reading a QuerySet's rows together with their keys, and leaving no trace of the keys in them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import deepcopy
 from functools import cached_property
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
+
+from django.db.models import Func, TextField
 
 from django_continuations.exceptions import InvalidSourceError
 from django_continuations.sources.base import Key
@@ -13,17 +15,41 @@ from django_continuations.sources.queryset.internals import Raw, Rows
 from django_continuations.sources.queryset.keyset import Term
 
 
+class Page(NamedTuple):
+    keys: list[Key]
+    raws: list[Raw]
+    """The rows as the user's QuerySet selects them."""
+    versions: list[Any]
+    """Each is equal for two reads of a row, unless the row changed in between."""
+
+    def pick(self, indexes: Collection[int]) -> "Page":
+        return Page(*([column[index] for index in indexes] for column in self))
+
+
+class RowStamp(Func):
+    """Names one version of a PostgreSQL row. Comparing it spares reading the row twice."""
+
+    output_field = TextField()
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
+        table = connection.ops.quote_name(compiler.query.base_table)
+        return f"concat({table}.xmin, {table}.ctid)", []
+
+
 class Reader:
     """Holds a QuerySet that selects rows with their keys, and one that selects keys alone."""
 
-    def __init__(self, queryset: Rows, terms: Sequence[Term]) -> None:
+    def __init__(self, queryset: Rows, terms: Sequence[Term], *, stamped: bool = False) -> None:
         self._queryset = queryset
         selected = {f"continuations_key_{n}": term.selected() for n, term in enumerate(terms)}
         self.names = list(selected)
+        self._convert = internals.converter(list(selected.values()), queryset.db)
+        if stamped:
+            selected["continuations_stamp"] = RowStamp()
         self.rows = internals.annotated(queryset, selected)
         self.keys = self.rows.prefetch_related(None).values_list(*self.names)
+        self.stamps = self.rows.prefetch_related(None).values_list(*selected) if stamped else None
         self.has_instances = internals.has_instances(queryset)
-        self._convert = internals.converter(list(selected.values()), queryset.db)
 
     @cached_property
     def builder(self) -> internals.Builder:
@@ -34,33 +60,33 @@ class Reader:
         keys = self._convert(map(itemgetter(slice(start, start + len(self.names))), raws))
         return list(map(itemgetter(0), keys) if len(self.names) == 1 else keys)
 
-    def separate(self, raws: list[Raw]) -> tuple[list[Key], list[Raw]]:
-        """Split what ``rows`` gave into keys, and raw rows of the user's QuerySet."""
+    def separate(self, raws: list[Raw]) -> Page:
+        """Take apart what ``rows`` gave."""
         start, skip = self.builder.end_of_annotations, len(self.names)
         width = len(self.builder.columns)
         if start == width:
             rest = [raw[:start] for raw in raws]
         else:
             rest = [raw[:start] + raw[start + skip : width + skip] for raw in raws]
-        return self.to_keys(raws, start), rest
+        versions = self._versions(rest) if self.stamps is None else [raw[-1] for raw in raws]
+        return Page(self.to_keys(raws, start), rest, versions)
 
-    def build(self, keys: list[Key], raws: list[Raw], *, prefetch: bool = True) -> list[Any]:
+    def build(self, page: Page, *, prefetch: bool = True) -> list[Any]:
         """Return the items that the user's QuerySet would. Instances get a snapshot."""
-        items = self.builder.build(raws)
-        if len(items) != len(raws):
+        items = self.builder.build(page.raws) if page.raws else []
+        if len(items) != len(page.raws):
             raise InvalidSourceError(
-                f"{type(self._queryset).__name__} made {len(items)} items of {len(raws)} rows, so "
-                "they can't be matched with their keys. Walk the model's plain QuerySet."
+                f"{type(self._queryset).__name__} made {len(items)} items of {len(page.raws)} "
+                "rows, so they can't be matched with their keys. Walk a plain QuerySet."
             )
         if self.has_instances:
             model, related = self._queryset.model, self.builder.related
-            snapshots.take(model, items, keys, self.versions(raws), related)
-        if prefetch:
+            snapshots.take(model, items, page.keys, page.versions, related)
+        if prefetch and items:
             self.builder.prefetch(items)
         return items
 
-    def versions(self, raws: list[Raw]) -> list[Raw]:
-        """Return values that are equal for two reads of a row, unless it changed in between."""
+    def _versions(self, raws: list[Raw]) -> list[Raw]:
         volatile, mutable = self._odd_columns
         if not volatile and not mutable:
             return raws

@@ -12,7 +12,7 @@ from django.db.models.signals import post_save
 
 from django_continuations.sources.base import Key
 from django_continuations.sources.queryset import internals
-from django_continuations.sources.queryset.internals import Raw, Related
+from django_continuations.sources.queryset.internals import Related
 
 
 class Frozen:
@@ -39,7 +39,7 @@ class Snapshot:
     kept: dict[str, Any] = {}
     saving: internals.CommitWatch | None = None
 
-    def __init__(self, instance: Model, key: Key, version: Raw | None) -> None:
+    def __init__(self, instance: Model, key: Key, version: Any) -> None:
         self.owner, self.key, self.version = id(instance), key, version
         self.values = values = vars(instance).copy()
         del values["_state"]
@@ -90,7 +90,7 @@ def find(item: Any) -> Snapshot | None:
 
 
 def take(
-    model: type[Model], items: list[Any], keys: list[Key], versions: list[Raw], related: Related
+    model: type[Model], items: list[Any], keys: list[Key], versions: list[Any], related: Related
 ) -> None:
     for item, key, version in zip(items, keys, versions, strict=True):
         item._state.snapshot = snapshot = Snapshot(item, key, version)

@@ -12,7 +12,7 @@ from django_continuations.sources.base import Item, Key, Plan, Source, Writer
 from django_continuations.sources.queryset import internals, validation
 from django_continuations.sources.queryset.internals import Rows, ordered, where
 from django_continuations.sources.queryset.keyset import Condition, Keyset, Values, unindexed
-from django_continuations.sources.queryset.locking import Locker
+from django_continuations.sources.queryset.locking import Locker, has_stamps
 from django_continuations.sources.queryset.ordering import Ordering
 from django_continuations.sources.queryset.rows import Reader
 from django_continuations.sources.queryset.writing import BulkWriter
@@ -171,7 +171,8 @@ class QuerySetSource(Source[Item]):
             )
         # Their old values tell whether they have changed, and each table's key finds its row.
         keys = [field for field in self._queryset.model._meta.concrete_fields if field.primary_key]
-        self._reader = Reader(internals.undeferred(self._queryset, [*saved, *keys]), self._terms)
+        rows = internals.undeferred(self._queryset, [*saved, *keys])
+        self._reader = Reader(rows, self._terms, stamped=has_stamps(rows))
         self._locker = Locker(self._reader, self._ordering)
         if not self._locker.can_lock:
             raise InvalidSourceError(
@@ -197,12 +198,11 @@ class QuerySetSource(Source[Item]):
         return stretch._replace(after=done[-1])
 
     def _page(self, stretch: Stretch, size: int) -> tuple[list[Key], list[Item]]:
-        keys, raws = self._reader.separate(self._fetch(self._reader.rows, stretch, size))
+        page = self._reader.separate(self._fetch(self._reader.rows, stretch, size))
         if self._repeats:
-            unique = dict(zip(keys, raws, strict=True))
-            keys, raws = list(unique), list(unique.values())
-        self._unchecked = keys
-        return keys, self._reader.build(keys, raws)
+            page = page.pick({key: index for index, key in enumerate(page.keys)}.values())
+        self._unchecked = page.keys
+        return page.keys, self._reader.build(page)
 
     def _fetch_keys(self, stretch: Stretch, size: int) -> list[Key]:
         return self._reader.to_keys(self._fetch(self._keys, stretch, size))

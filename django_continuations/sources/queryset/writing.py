@@ -1,8 +1,12 @@
 """Storing some fields of many instances as ``save()`` would, in a few statements."""
 
 from collections.abc import Iterator, Sequence
+from datetime import date
+from decimal import Decimal
 from operator import attrgetter
+from types import NoneType
 from typing import Any
+from uuid import UUID
 
 from django.db import connections
 from django.db.models import Model, QuerySet
@@ -16,6 +20,9 @@ STATEMENT_CHARACTERS = 500_000
 STATEMENT_VALUES = 30_000
 # MariaDB tries a CASE's branches one by one for each row.
 CASE_ROWS = 100
+
+# The types whose str() PostgreSQL reads as the same value. They can go in one array a column.
+_AS_TEXT = {str, int, bool, float, Decimal, UUID, date, NoneType}
 
 # A row's primary key and then its new values, ready for the driver.
 Row = tuple[Any, ...]
@@ -117,23 +124,24 @@ class Table:
         return list(map(list, zip(*rest, strict=True)))
 
     def _join_values(self, rows: list[Row]) -> Statement:
-        names = [*self._keys, *self._columns]
-        # The first row matches nothing. It gives each list its column's type without a cast,
-        # which would cut a value that is too long.
-        types = ",".join(f"(SELECT {name} FROM {self._name} WHERE false)" for name in names)
+        names, columns = [*self._keys, *self._columns], list(zip(*rows, strict=True))
+        # An empty subquery lends its column's type without a cast, which would cut long text.
+        types = [f"(SELECT {name} FROM {self._name} WHERE false)" for name in names]
+        is_plain = all(map(snapshots.is_plain, [*self._key_fields, *self._fields]))
+        if is_plain and all(_AS_TEXT.issuperset(map(type, values)) for values in columns):
+            given = f"unnest({', '.join(f'coalesce(%s, ARRAY{each})' for each in types)})"
+            params = list(map(_array, columns))
+        else:
+            marks = f",({','.join(['%s'] * len(names))})"
+            given = f"(VALUES ({','.join(types)}){marks * len(rows)})"
+            params = [value for row in rows for value in row]
         conditions = [f"target.{key} = given.{key}" for key in self._keys]
-        marks = ",%s" * (len(names) - 1)
         if keys := _whole_numbers(rows):
-            listed = "),(".join([f"{key}{marks}" for key in keys])
-            params = [value for row in rows for value in row[1:]]
             # Keeps the planner from reading the whole table for the join.
             conditions.append(f"target.{self._keys[0]} BETWEEN {min(keys)} AND {max(keys)}")
-        else:
-            listed = "),(".join([f"%s{marks}"] * len(rows))
-            params = [value for row in rows for value in row]
         values = ", ".join(f"{column} = given.{column}" for column in self._columns)
         return (
-            f"UPDATE {self._name} AS target SET {values} FROM (VALUES ({types}),({listed})) "
+            f"UPDATE {self._name} AS target SET {values} FROM {given} "
             f"AS given ({', '.join(names)}) WHERE {' AND '.join(conditions)}"
         ), params
 
@@ -176,8 +184,21 @@ def _whole_numbers(rows: list[Row]) -> list[int] | None:
     return keys if set(map(type, keys)) == {int} else None
 
 
+def _array(values: Sequence[Any]) -> str:
+    """Write a PostgreSQL array, which the driver would take several times as long to."""
+    if set(map(type, values)) == {int}:
+        return f"{{{','.join(map(str, values))}}}"
+    texts = (str(value).replace("\\", "\\\\").replace('"', '\\"') for value in values)
+    pairs = zip(values, texts, strict=True)
+    quoted = ["NULL" if value is None else f'"{text}"' for value, text in pairs]
+    return f"{{{','.join(quoted)}}}"
+
+
 def _split(rows: list[Row], columns: list[list[Any]], most: int) -> Iterator[list[Row]]:
-    sizes = (map(len, map(_as_text, values)) for values in columns)
+    sizes = [list(map(len, map(_as_text, values))) for values in columns]
+    if len(rows) <= most and sum(map(sum, sizes)) <= STATEMENT_CHARACTERS:
+        yield rows
+        return
     start = characters = 0
     for index, size in enumerate(map(sum, zip(*sizes, strict=True))):
         if index > start and (index - start == most or characters + size > STATEMENT_CHARACTERS):
