@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache, cached_property
 
 from django.db.models import BigIntegerField, Case, Count, Exists, F, OuterRef, Q, Subquery, When
@@ -38,7 +39,8 @@ class JobSummary:
     """A job together with what its row leaves unsaid: its shares, last error and liveness."""
 
     job: BatchJob
-    is_dead: bool
+    # For a job that reads as running but whose process is dead, its last sign of life.
+    died_at: datetime | None
     error: BatchJobError | None
     shares: list["JobSummary"]
     # Its current step's child jobs, counted by status.
@@ -46,6 +48,10 @@ class JobSummary:
     has_running_descendant: bool
     skips: queries.Count
     queue_trouble: Callable[[str], str]
+
+    @property
+    def is_dead(self) -> bool:
+        return self.died_at is not None
 
     @property
     def status(self) -> str:
@@ -193,7 +199,7 @@ def summarize(jobs: Sequence[BatchJob]) -> list[JobSummary]:
     shares = shares.defer("arguments", *BULKY_COLUMNS).order_by("share_index")
     ids = [job.pk for job in jobs]
     ids += [share.pk for share in shares if share.status in (Status.RUNNING, Status.FAILED)]
-    dead = {each.token for each in liveness.dead(ids)}
+    dead = {each.token: liveness.last_sign_of_life(each) for each in liveness.dead(ids)}
     errors, skips, child_counts = _last_errors(ids), _skip_counts(jobs), _child_counts(jobs)
     ancestors = ancestors_of_running_jobs()
     trouble = cache(_queue_trouble)
@@ -202,7 +208,7 @@ def summarize(jobs: Sequence[BatchJob]) -> list[JobSummary]:
     def summary(job: BatchJob) -> JobSummary:
         return JobSummary(
             job,
-            is_dead=job.execution_token in dead,
+            died_at=dead.get(job.execution_token),
             error=errors.get(job.pk),
             shares=shares_by_parent[job.pk],
             child_counts=child_counts[job.pk],

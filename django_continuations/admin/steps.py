@@ -45,7 +45,7 @@ class WorkingTime:
     def __init__(self, summary: JobSummary) -> None:
         self._periods: list[tuple[datetime, datetime]] = []
         self._known_since: datetime | None = None
-        self._dead = {each.job.pk for each in (summary, *summary.shares) if each.is_dead}
+        self._died_at = {each.job.pk: each.died_at for each in (summary, *summary.shares)}
         below = BatchJob.objects.filter(parent_job=summary.job.pk).values_list("id", flat=True)
         executions = BatchJobExecution.objects.all()
         self._read(queries.newest(executions, "job_id", summary.job.pk), OWN_EXECUTIONS_READ)
@@ -62,7 +62,7 @@ class WorkingTime:
         end = ending.values(at=Coalesce("last_heartbeat_at", "created_at"))
         found = list(executions.values_list("job", Subquery(start[:1]), Subquery(end[:1]))[:limit])
         periods = [
-            (began, ended or (began if job_id in self._dead else timezone.now()))
+            (began, ended or self._died_at.get(job_id) or timezone.now())
             for job_id, began, ended in found
             if began
         ]

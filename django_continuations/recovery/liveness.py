@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
 from django.db.models import F
+from django.utils import timezone
 
 from django_continuations import conf, db
 from django_continuations.broker import presence
@@ -125,6 +127,13 @@ def alive(job_ids: Iterable[int]) -> set[int]:
 def dead(job_ids: Iterable[int]) -> list[RunningJob]:
     """Return those of the jobs that read as running, but that no live process holds."""
     return [job for job, is_dead in _look_twice(list(job_ids)) if is_dead]
+
+
+def last_sign_of_life(job: RunningJob) -> datetime:
+    silence = job.silent_seconds
+    if lock := lockfile.look(job.token):
+        silence = min(silence, lock.seconds_since_touch)
+    return timezone.now() - timedelta(seconds=silence)
 
 
 def _look_twice(job_ids: list[int]) -> list[tuple[RunningJob, bool]]:
