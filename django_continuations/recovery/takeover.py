@@ -26,13 +26,17 @@ def recover(job_id: int, token: str, *, wait: bool = True) -> bool:
     owned = BatchJob.objects.filter(pk=job_id, execution_token=token).only("parent_job").first()
     if owned is None:
         return False
+    last_sign = next(map(liveness.last_sign_of_life, liveness.running([job_id])), None)
     evict(token)
     with executions.family_transaction(owned, wait=wait) as parent:
         job = rows.lock(job_id, wait=wait) if parent or not owned.parent_job_id else None
         if job is None or job.execution_token != token:
             return False
         ending = executions.Ending(
-            EventKind.LOST, advanced=job.has_advanced, repeatable=job.is_repeatable
+            EventKind.LOST,
+            advanced=job.has_advanced,
+            repeatable=job.is_repeatable,
+            last_heartbeat_at=last_sign,
         )
         execution_id = job.executions.values_list("id", flat=True).latest("id")
         executions.end(job, parent, execution_id, ending, policy.decide(job, ending))

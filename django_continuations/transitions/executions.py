@@ -3,7 +3,7 @@
 import secrets
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.db.models import Q
@@ -58,6 +58,8 @@ class Ending:
     events: tuple[EventWait, ...] = ()
     advanced: bool = False
     repeatable: bool = True
+    # For an execution that was lost.
+    last_heartbeat_at: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -216,7 +218,14 @@ def _record_ending(
         kind = kind if kind == EventKind.LOST else EventKind.FAILED
     # A share that still has its parent's large state gets no copy of it here either.
     state = vars(job).get("state")
-    return rows.record(job, kind, execution_id=execution_id, reason=str(ending.reason), state=state)
+    return rows.record(
+        job,
+        kind,
+        execution_id=execution_id,
+        reason=str(ending.reason),
+        state=state,
+        last_heartbeat_at=ending.last_heartbeat_at,
+    )
 
 
 def _what_to_wait_for(

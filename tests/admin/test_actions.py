@@ -1,8 +1,10 @@
+import time
 from datetime import timedelta
 
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.db import connection
+from django.utils import timezone
 
 from django_continuations import queries
 from django_continuations.models import BatchJob, BatchJobEvent
@@ -96,13 +98,17 @@ def test_an_action_is_not_lost_with_the_page_that_it_was_sent_from(admin_client)
     assert status_of(job) == "enqueued"
 
 
-def test_resuming_a_dead_job_is_recorded(admin_client):
+def test_resuming_a_dead_job_is_recorded_and_its_idle_time_is_not(admin_client):
     (job,) = add_rows(1, status="running", execution_token="gone", heartbeat_at=1.0)
-    job.executions.create(hostname="host", pid=1)
+    BatchJob.objects.update(heartbeat_at=time.time() - 2 * 3600 - 30)
+    job.executions.create(
+        hostname="host", pid=1, started_at=timezone.now() - timedelta(hours=5, seconds=50)
+    )
 
     response = admin_client.post(url(job, "resume"), follow=True)
 
     assert "Resumed admin" in text(response, "requests")
+    assert text(response, "executions").partition("Its process died ")[2].startswith("3 h ")
 
 
 @pytest.mark.parametrize("on_share", [False, True])
