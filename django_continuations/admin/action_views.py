@@ -7,6 +7,7 @@ from django import forms
 from django.contrib import messages
 from django.contrib.admin import helpers
 from django.core.exceptions import PermissionDenied
+from django.db import Error
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
@@ -128,7 +129,9 @@ def _apply(
             act(job)
         except (InvalidTransitionError, InvalidValueError, BatchJob.DoesNotExist) as error:
             reasons[job.pk] = masking.scrubbed(job, str(error))
-        except db.TRANSIENT_ERRORS:
+        except Error as error:
+            if not db.is_transient(error):
+                raise
             reasons[job.pk] = _("The database was too busy for %s.") % display.title(job)
     if changed := [job for job in jobs if job.pk not in reasons]:
         messages.success(request, action.done % len(changed))

@@ -1,21 +1,26 @@
 """The page of a job, and the page of one of its executions."""
 
+import logging
 from operator import attrgetter
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
-from django.db.models import Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
 from django_continuations import display, masking, queries, registry
 from django_continuations.admin import action_views, start_views, steps, timeline, tracebacks
 from django_continuations.admin.base import BaseJobAdmin, JobGoneError
-from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, EventKind
-from django_continuations.summary import JobSummary, summarize
+from django_continuations.admin.changelist import STATUS_ORDER
+from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, EventKind, Status
+from django_continuations.models.job import counts_of, log_lines_of
+from django_continuations.summary import BULKY_COLUMNS, JobSummary, summarize
 
 PAGE_SIZE = 20
 EVENTS_PAGE_SIZE = 100
+LOG_PAGE_SIZE = 50
+LOG_LEVELS = {"INFO": logging.INFO, "WARNING": logging.WARNING, "ERROR": logging.ERROR}
 RECENT_EXECUTIONS = 5
 REQUESTS = (
     *(EventKind.PAUSED, EventKind.RESUMED, EventKind.CANCELLED, EventKind.RESTARTED),
@@ -72,6 +77,31 @@ def _job_context(request: HttpRequest, summary: JobSummary) -> dict[str, Any]:
         "skips": queries.page(request.GET, "skips_before", skips, PAGE_SIZE, _past_skip),
         "skip_count": queries.count(skips),
         "events": _events(recent)[:PAGE_SIZE],
+        "counts": list(counts_of(job).items()),
+        **_log_context(request, job),
+        **_children_context(job),
+    }
+
+
+def _log_context(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
+    lines = log_lines_of(job).order_by("-id")
+    name = request.GET.get("level", "")
+    chosen = lines.filter(level__gte=LOG_LEVELS[name]) if name in LOG_LEVELS else lines
+    return {
+        "has_log": lines.exists(),
+        "log": queries.page(request.GET, "log_before", chosen, LOG_PAGE_SIZE),
+        "log_levels": LOG_LEVELS,
+        "log_level": name if name in LOG_LEVELS else "",
+    }
+
+
+def _children_context(job: BatchJob) -> dict[str, Any]:
+    children = BatchJob.objects.filter(parent_job=job.pk, parent_step_index__isnull=False)
+    counts = dict(children.values_list("status").annotate(Count("id")))
+    failed = children.filter(status=Status.FAILED).defer(*BULKY_COLUMNS).order_by("id")
+    return {
+        "child_counts": [(status, counts[status]) for status in STATUS_ORDER if status in counts],
+        "failed_children": summarize(list(failed[:PAGE_SIZE])) if Status.FAILED in counts else [],
     }
 
 

@@ -10,7 +10,8 @@ from django_continuations.admin import pages, tracebacks
 from django_continuations.models import BatchJob, BatchJobEvent, BatchJobExecution
 from tests.admin.visiting import LIST, add_rows, buttons, job_that_is, run, text, url
 from tests.support.waiting import wait_until
-from tests.testapp.jobs.watched import WatchedEcho, WatchedFanOut, WatchedReport
+from tests.testapp.jobs.watched import WatchedEcho, WatchedFanOut, WatchedReport, WatchedTally
+from tests.testapp.models import Trace
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -276,3 +277,45 @@ def test_a_traceback_points_past_libraries_at_the_projects_own_line():
     assert parsed.own_frame.place == "shop/jobs.py:42"
     assert [passage.kind for passage in parsed.passages] == ["text", "own", "library", "text"]
     assert "\n".join(passage.text for passage in parsed.passages) == stored
+
+
+def test_counts_and_the_log_are_shown_as_text_and_masked(admin_client):
+    Trace.objects.create(label="go on")
+    job = run(WatchedTally, "<b>", api_token="hush-hush")
+
+    response = admin_client.get(url(job))
+
+    assert text(response, "counts") == "Counts seen <b> 2,000"
+    assert "WARNING Odd: <b>******** tally @ 1" in text(response, "log")
+    assert "<b>" not in response.text
+    assert "hush" not in response.text
+
+
+def test_the_log_is_paged_and_filtered_by_level(admin_client, monkeypatch):
+    monkeypatch.setattr(pages, "LOG_PAGE_SIZE", 3)
+    Trace.objects.create(label="go on")
+    job = run(WatchedTally)
+
+    seen = re.findall(r"Odd|at \d", read_all(admin_client, job, "log", "log_before"))
+    warnings = text(admin_client.get(url(job), {"level": "WARNING"}), "log")
+
+    assert seen == ["Odd", "at 1", "Odd", "at 0"]
+    assert re.findall(r"Odd|at \d", warnings) == ["Odd", "Odd"]
+    assert "No line has that level." in text(admin_client.get(url(job), {"level": "ERROR"}), "log")
+
+
+def test_an_estimated_total_reads_as_one_and_never_as_finished(admin_client):
+    progress = {"progress_done": 1200, "progress_total": 1000, "progress_is_estimate": True}
+    (job,) = add_rows(1, **progress)
+
+    assert "1,200 of about 1,000 (99%)" in text(admin_client.get(url(job)), "position")
+
+
+def test_it_says_how_long_a_job_has_waited_without_progress(admin_client):
+    now = timezone.now()
+    since = {"wait_began_at": now - timedelta(minutes=5), "no_progress_since": now - timedelta(3)}
+    (job,) = add_rows(1, waiting_for="time", run_after=now + timedelta(hours=1), **since)
+
+    position = text(admin_client.get(url(job)), "position")
+
+    assert "Waiting since 5 min ago No progress since 3 d ago" in position

@@ -150,3 +150,20 @@ class WatchedFromCode(ContinuableJob, BatchJob):
 
     def perform(self, thing: Trace) -> None:
         self.step(lambda: None, name="nothing")
+
+
+class WatchedTally(ContinuableJob, BatchJob):
+    """Count and log its first item, and wait for the trace "go on" before the second."""
+
+    class Meta:
+        proxy = True
+
+    def perform(self, text: str = "", api_token: str = "") -> None:
+        @self.step
+        def tally(step):
+            for number in step.iterate(range(2)):
+                if number and not is_set("go on"):
+                    step.wait(3600)
+                step.count(f"seen {text}", 1000)
+                step.log.info("Looked at %s", number)
+                step.log.warning("Odd: %s%s", text, api_token)
