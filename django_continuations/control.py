@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from django_continuations import outputs
 from django_continuations.execution import inline, runner
 from django_continuations.models import BatchJob, BatchJobExecution
+from django_continuations.models.job import counts_of
 from django_continuations.recovery import liveness, takeover
 from django_continuations.serialization import storable
 from django_continuations.starter import Job, Starter
@@ -17,6 +19,29 @@ def using(job_type: type[Job], **options: Any) -> Starter[Job]:
 
 def is_running(job: BatchJob) -> bool:
     return job.pk in liveness.alive([job.pk])
+
+
+def output_files(job: BatchJob) -> dict[str, Any]:
+    return outputs.so_far(job) if job._continuation else outputs.finished(job)
+
+
+def as_dict(job: BatchJob) -> dict[str, Any]:
+    progress = job.progress
+    return {
+        "id": job.pk,
+        "type": job.type,
+        "status": str(job.status),
+        "step": job.current_step,
+        "progress": {
+            "done": progress.done,
+            "total": progress.total,
+            "fraction": progress.fraction,
+            "seconds_left": None if progress.eta is None else progress.eta.total_seconds(),
+        },
+        "counts": counts_of(job),
+        "skipped": job.skipped_events().count(),
+        "files": list(outputs.finished(job)),
+    }
 
 
 def resume_now(job: BatchJob, actor: str) -> BatchJobExecution:

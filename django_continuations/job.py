@@ -115,7 +115,7 @@ class ContinuableJob(Base):
             queue=queue or cls.queue,
             run_after=run_after,
             once_per=once_per,
-            started_by=str(started_by),
+            started_by=started_by,
         )
 
     @classmethod

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from django.db import Error
 
-from django_continuations import arguments, conf, db, masking
+from django_continuations import arguments, conf, db, masking, outputs
 from django_continuations.exceptions import Interrupt, InvalidStepError, InvalidValueError
 from django_continuations.execution import savepoints
 from django_continuations.execution.context import WorkerContext
@@ -120,6 +120,7 @@ class Runner:
         # A context manager that swallows the exception has not done the work.
         if escaped is not None:
             raise escaped
+        outputs.join(job)
 
     def _is_forced_stop(self, error: BaseException) -> bool:
         """Tell Ctrl-C and RQ's cold shutdown, which land anywhere, from the job's own raise."""

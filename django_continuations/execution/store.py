@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from time import monotonic
 from typing import Any
 
 from django.db.models import ForeignObjectRel
 
-from django_continuations import conf, db, masking, serialization
+from django_continuations import conf, db, masking, outputs, serialization
 from django_continuations.exceptions import Interrupt
 from django_continuations.execution.context import WorkerContext
 from django_continuations.execution.log import JobLog
@@ -18,6 +18,7 @@ from django_continuations.execution.sharing import Sharing
 from django_continuations.models import BatchJob, EventKind
 from django_continuations.serialization import storable
 from django_continuations.steps.checkpoint import Checkpoint, Reason, Skip, StepProgress
+from django_continuations.steps.output import Written
 from django_continuations.transitions import rows
 from django_continuations.transitions.executions import Claim
 
@@ -157,7 +158,10 @@ class ProgressStore:
         by_kind = defaultdict(list)
         for record in checkpoint.records:
             by_kind[type(record)].append(record)
-        writers: dict[type, Callable[[list[Any]], None]] = {Skip: self._write_skips}
+        writers: dict[type, Callable[[list[Any]], None]] = {
+            Skip: self._write_skips,
+            Written: partial(outputs.store, self.job, self._step_index),
+        }
         for kind, records in by_kind.items():
             writers[kind](records)
 

@@ -1,13 +1,14 @@
 """The job's row. It changes only through ``django_continuations.transitions``."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 from uuid import uuid4
 
 from asgiref.sync import sync_to_async
+from django.core.files import File
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -35,6 +36,19 @@ else:
 # can't claim a job whose token must start with the mark.
 FORMAT_VERSION = 2
 TOKEN_MARK = "x"
+
+Value = TypeVar("Value")
+
+
+class overridable_property(Generic[Value]):
+    """Like ``property``, but a job type's own code may assign to the name."""
+
+    def __init__(self, read: Callable[[Any], Value]) -> None:
+        self._read = read
+        self.__doc__ = read.__doc__
+
+    def __get__(self, job: Any, owner: type | None = None) -> Value:
+        return cast(Value, self) if job is None else self._read(job)
 
 
 def owner_key(user: Any) -> str | None:
@@ -285,15 +299,24 @@ class BatchJob(models.Model):
         is_estimate = bool(self.progress_is_estimate)
         return Progress(self.progress_done, self.progress_total, self.progress_seconds, is_estimate)
 
-    @property
+    @overridable_property
     def counts(self) -> dict[str, int]:
         """The tallies of ``step.count()``, summed over the steps and their shares."""
         return counts_of(self)
 
-    @property
+    @overridable_property
     def log_lines(self) -> models.QuerySet[LogLine]:
         """What ``step.log`` was given, here and in the shares, oldest first."""
         return log_lines_of(self)
+
+    @overridable_property
+    def output_files(self) -> "dict[str, File[bytes]]":
+        """The files of ``step.output()`` by name, and rejected.csv, once the job has succeeded."""
+        return control.output_files(self)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return what the job's owner may know of it, ready for JSON."""
+        return control.as_dict(self)
 
     @property
     def is_share(self) -> bool:

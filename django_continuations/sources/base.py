@@ -61,6 +61,9 @@ class Source(ABC, Generic[Item]):
     alias: str | None = None
     """The database on which its rows can be locked and written, if there is one."""
 
+    offers_rejected_rows = False
+    """Whether its skipped items go into rejected.csv."""
+
     @abstractmethod
     def plan(self, *, count: bool) -> Plan:
         """Fix the stretch to walk. Without ``count``, a total that costs extra is left out."""
@@ -81,9 +84,9 @@ class Source(ABC, Generic[Item]):
     def label(self, key: Key) -> Any:
         """Name an item as a person would look it up: its primary key, index or line."""
 
-    def rejected_rows(self, first: Key, last: Key, reason: str) -> RejectedRows | None:
-        """Return the rows from one key to another, if this source offers skipped ones as a file."""
-        return None
+    def rejected_rows(self, first: Key, last: Key, reason: str) -> RejectedRows:
+        """Return the rows from one key to another, each after its number and the reason."""
+        raise NotImplementedError
 
     def check_finished(self, after: Key | None) -> None:
         """Raise ``SourceChangedError`` if a resume from ``after`` could repeat a finished item."""

@@ -12,6 +12,7 @@ from django_continuations.sources.base import NoItem, Plan, Source
 from django_continuations.steps import callers
 from django_continuations.steps.checkpoint import Skip
 from django_continuations.steps.cursors import LoopFrame, LoopPlace, Status
+from django_continuations.steps.output import Rank, rejected
 from django_continuations.steps.run import StepRun
 
 Item = TypeVar("Item")
@@ -103,6 +104,7 @@ class ResumableLoop(Generic[Item]):
             if is_resuming or isinstance(error, Interrupt):
                 run.continuation.halt_with(error)
             raise
+        run.take_output_before_loop(is_new=not is_resuming)
         if is_outermost:
             run.hold_lead_in()
         if loop is None or loop.status is Status.CLOSED:
@@ -131,11 +133,13 @@ class ResumableLoop(Generic[Item]):
             # The source may hold a file open.
             getattr(entries, "close", lambda: None)()
 
-    def rejection(self, key: Any, item: NoItem) -> list[Any]:
+    def rejection(self, key: Any, item: NoItem, rank: Rank | None = None) -> list[Any]:
         """Return the records of a place at which the source had no item to give."""
         if item.rejection is None:
             return []
-        return [Skip(self.run.name, self.source.label(key), item.rejection)]
+        skip = Skip(self.run.name, self.source.label(key), item.rejection)
+        rank = rank or (self.run.loops.top_level.reached, 0)
+        return [skip, *rejected(skip.step, rank, self.source, key, item.rejection)]
 
     def _plan(self, loop_id: int | str) -> Plan:
         continuation = self.run.continuation

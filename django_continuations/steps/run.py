@@ -10,6 +10,7 @@ from django_continuations import db, serialization
 from django_continuations.exceptions import InvalidStepError, InvalidValueError
 from django_continuations.steps.checkpoint import Checkpoint, Record, StepProgress
 from django_continuations.steps.cursors import LoopFrame, LoopStack, ManualCursor, Mark, Status
+from django_continuations.steps.output import Target, Written
 
 if TYPE_CHECKING:
     from django_continuations.steps.continuation import Continuation
@@ -57,6 +58,7 @@ class StepRun:
         self.loops = LoopStack(entry.loops and in_columns | entry.loops)
         # True when advance() has more to do than to add one to the cursor.
         self.needs_slow_path = True
+        self.outputs: dict[str, Target] = {}
         self.items_finished = 0
         self.checkpoints_passed = 0
         self._has_ended = False
@@ -266,6 +268,13 @@ class StepRun:
         is_outermost = not self.loops.open
         if is_outermost or self.loops.siblings().reached:
             self._accept_with_state(Move(self.loops.abandoned_records()), forced=is_outermost)
+
+    def take_output_before_loop(self, *, is_new: bool) -> None:
+        """Save what was written before a loop ahead of its items, and only the first time."""
+        records = self.loops.innermost.records
+        if is_new:
+            self._unsaved += [record for record in records if type(record) is Written]
+        records[:] = [record for record in records if type(record) is not Written]
 
     def hold_lead_in(self) -> None:
         self._lead_in += self.loops.root.release_records()

@@ -30,6 +30,7 @@ from django_continuations.steps.definition import check_name
 from django_continuations.steps.keys import Keys
 from django_continuations.steps.log import StepLog
 from django_continuations.steps.loop import Read, ResumableLoop
+from django_continuations.steps.output import Output, Rank, open_target, reject_item_in_hand
 from django_continuations.steps.run import UNCHANGED, StepRun
 from django_continuations.steps.skips import Skips, check_errors
 
@@ -151,6 +152,13 @@ class Step:
             n = _whole("n", n, least=-MAX_COUNT)
         self._add(Count(str(name), n))
 
+    def output(self, name: str, columns: Sequence[object] | None = None) -> Output:
+        """Return a file that the job builds. Each item's part is in it once, and in order."""
+        target = self._run.outputs.get(name)
+        if target is None or target.titles != columns:
+            target = open_target(self, name, columns)
+        return Output(target, self)
+
     def iterate(
         self,
         source: "Source[Item] | QuerySet[Any, Item] | Sequence[Item]",
@@ -216,11 +224,13 @@ class Step:
                 raise
             db.mend_test_case(self._connections)
             label = self._item_label() if key is None else serialization.copy(key)
-            self._add(self._skips.record(error, label, limit))
+            skip = self._skips.record(error, label, limit)
+            self._add(skip)
+            reject_item_in_hand(self, skip.message, item)
         finally:
             self._is_skipping_outside_loops = was_outside
 
-    # An item step's Step has its own way to do these three.
+    # An item step's Step has its own way to do these.
 
     def _add(self, record: Record) -> None:
         self._run.add(record)
@@ -228,6 +238,10 @@ class Step:
     def _item_label(self) -> Any:
         loops = self._run.loops
         return loops.item_label() if loops.open or loops.outermost else self._run.manual.value
+
+    def _rank(self) -> Rank:
+        """Return where the item's part goes in an output. Equal ranks keep their order."""
+        return self._run.loops.top_level.reached, 0
 
     def _interrupt(self, interrupt: Interrupt, what: str) -> NoReturn:
         """Give up the worker. The item in hand is done again."""

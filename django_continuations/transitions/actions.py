@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from django.utils import timezone
 
-from django_continuations import conf, serialization
+from django_continuations import conf, outputs, serialization
 from django_continuations.exceptions import InvalidTransitionError, suggestion
 from django_continuations.models import BatchJob, EventKind, Status, WaitingFor
 from django_continuations.steps.waits import check_name
@@ -144,6 +144,7 @@ def restart(job_id: int, from_step: str | None, actor: str) -> BatchJob:
         before = job.events.filter(kind=EventKind.STEP_COMPLETED, step_index=index - 1).last()
         stopping.cancel_below(job)
         job.share_jobs.filter(parent_step_index__gte=index).update(parent_step_index=None)
+        outputs.discard(job, index)
         rows.record(
             job,
             EventKind.RESTARTED,

@@ -29,6 +29,8 @@ class Spreadsheet(RowFile[dict[str, Any]]):
     ``sheet`` is a name or an index from 0. The other arguments are as for ``Csv``.
     """
 
+    offers_rejected_rows = True
+
     def __init__(
         self,
         file: PathOrFile,

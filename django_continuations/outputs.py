@@ -1,0 +1,173 @@
+"""Stores the parts of a job's outputs, and joins them into files."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from itertools import count
+from tempfile import SpooledTemporaryFile
+from typing import Any
+
+from django.core.files import File
+from django.db.models import Max, Min, QuerySet
+from django.db.models.functions import Length
+
+from django_continuations import conf, db, masking
+from django_continuations.exceptions import Interrupt, InvalidStepError
+from django_continuations.files import StoredFile
+from django_continuations.models import BatchJob, OutputFile, OutputPart, Status
+from django_continuations.steps.checkpoint import Reason
+from django_continuations.steps.output import Written, format_for, parts_of
+from django_continuations.transitions import rows
+
+PART_BYTES = 512 * 1024
+# How much of a file is in memory at once.
+PAGE_BYTES = 4 * 1024 * 1024
+PAGE_PARTS = 500
+
+_ORDER = ("step_index", "loop_index", "share_index", "item_index", "id")
+
+
+def store(job: BatchJob, step_index: int, records: Iterable[Written]) -> None:
+    """Insert what items wrote. The caller's transaction also saves a position that is past them."""
+    page, size = [], 0
+    for part in parts_of(records, partial(masking.scrubbed, job)):
+        # A part with no data still makes its file exist.
+        for start in range(0, len(part.data) or 1, PART_BYTES):
+            fields = part._asdict() | {"data": part.data[start : start + PART_BYTES]}
+            page.append(
+                OutputPart(
+                    job_id=job.pk, step_index=step_index, share_index=job.share_index, **fields
+                )
+            )
+            size += len(fields["data"])
+            if size >= PART_BYTES or len(page) >= PAGE_PARTS:
+                OutputPart.objects.bulk_create(page)
+                page, size = [], 0
+    OutputPart.objects.bulk_create(page)
+
+
+def finished(job: BatchJob) -> dict[str, StoredFile]:
+    """Return a job's files once it has succeeded. Until then, a later step might add to them."""
+    files = OutputFile.objects.filter(job=job.pk, job__status=Status.SUCCEEDED)
+    return {each.name: each.file for each in files.order_by("id")}
+
+
+def so_far(job: BatchJob) -> dict[str, StoredFile]:
+    """Return to a job that is running the files as its finished steps have left them."""
+    if not job.is_share:
+        join(job, BatchJob.objects.values_list("steps_done", flat=True).get(pk=job.pk))
+    files = OutputFile.objects.filter(job=job.parent_job_id if job.is_share else job.pk)
+    return {each.name: each.file for each in files.order_by("id")}
+
+
+def join(job: BatchJob, steps_done: int | None = None) -> None:
+    """Make a file of each output of a running job: of its first steps, or for good of them all."""
+    parts = _parts(job)
+    if steps_done is not None:
+        parts = parts.filter(step_index__lt=steps_done)
+    spans = parts.values_list("name_digest").annotate(
+        title=Max("name"), first=Min("step_index"), last=Max("step_index"), oldest=Min("id")
+    )
+    outputs = list(spans.order_by("first", "oldest"))
+    if not outputs:
+        return
+    files = {each.name_digest: each for each in OutputFile.objects.filter(job=job.pk)}
+    taken = {name for _, name, *_ in outputs} | {each.name for each in files.values()}
+    for digest, name, first, last, _ in outputs:
+        file = files.get(digest) or OutputFile(
+            job_id=job.pk,
+            name=name or _name_for_rejected(taken),
+            name_digest=digest,
+            first_step_index=first,
+        )
+        if file.first_step_index < first:
+            raise InvalidStepError(
+                f"{file.name} was finished before the restart, so a later step can't add to it "
+                "now. Restart the job from the top."
+            )
+        own = parts.filter(name_digest=digest)
+        if file.pk is None or file.last_step_index < last:
+            file.last_step_index = last
+            _build(job, file, own)
+        # A restart between two steps that wrote to one file needs the earlier step's parts.
+        if steps_done is None and first == last:
+            _delete(own)
+
+
+def discard(job: BatchJob, from_step_index: int) -> None:
+    """Delete what was written by the steps that a restart goes over again."""
+    _delete(_parts(job).filter(step_index__gte=from_step_index))
+    OutputFile.objects.filter(job=job.pk, last_step_index__gte=from_step_index).delete()
+
+
+def _parts(job: BatchJob) -> QuerySet[Any]:
+    shares = BatchJob.objects.filter(parent_job=job.pk, parent_step_name=None)
+    return OutputPart.objects.filter(job__in=[job.pk, *shares.values_list("id", flat=True)])
+
+
+def _name_for_rejected(taken: set[str]) -> str:
+    names = ("rejected.csv" if number == 1 else f"rejected-{number}.csv" for number in count(1))
+    taken.add(name := next(name for name in names if name not in taken))
+    return name
+
+
+def _build(job: BatchJob, file: OutputFile, parts: QuerySet[Any]) -> None:
+    # A deploy may have reworded the columns, but rows of different lengths make no table.
+    formats = [format_for(file.name, columns) for columns in _distinct_columns(parts)]
+    if len({len(each.header) for each in formats}) > 1:
+        raise InvalidStepError(
+            f"{file.name} was written with different numbers of columns. Give it the same "
+            "columns throughout, and restart the job."
+        )
+    with SpooledTemporaryFile(PAGE_BYTES) as joined:
+        formats[-1].join(_data(parts), joined)
+        # An upload to another storage may be slow, and can't be part of a transaction anyway.
+        with nullcontext() if conf.default("storage") else db.transaction():
+            kept = StoredFile.keep(File(joined, file.name))
+            try:
+                _publish(job, file, kept)
+            except BaseException:
+                kept.discard()
+                raise
+
+
+def _publish(job: BatchJob, file: OutputFile, kept: StoredFile) -> None:
+    with rows.locked(job.pk) as stored:
+        if stored.execution_token != job.execution_token:
+            raise Interrupt(Reason.REPLACED)
+        if file.storage_name:
+            file.file.discard_with_transaction()
+        file.storage_name = kept.storage_name
+        file.save(using=db.alias())
+
+
+def _distinct_columns(parts: QuerySet[Any]) -> list[Any]:
+    groups = parts.values_list("columns").annotate(newest=Max("id")).order_by("newest")
+    return [columns for columns, _ in groups]
+
+
+def _data(parts: QuerySet[Any]) -> Iterator[bytes]:
+    for page in _pages(parts):
+        found = dict(OutputPart.objects.filter(id__in=page).values_list("id", "data"))
+        yield from (bytes(found[pk]) for pk in page)
+
+
+def _delete(parts: QuerySet[Any]) -> None:
+    # By key, since MariaDB locks whatever a wider statement scans, other jobs' parts included.
+    with db.transaction():
+        for page in _pages(parts):
+            OutputPart.objects.filter(id__in=page).delete()
+
+
+def _pages(parts: QuerySet[Any]) -> Iterator[list[int]]:
+    """Yield the parts' keys in the file's order, as many at a time as fit in memory."""
+    page: list[int] = []
+    size = 0
+    for pk, length in parts.order_by(*_ORDER).values_list("id", Length("data")):
+        page.append(pk)
+        size += length
+        if size >= PAGE_BYTES or len(page) >= PAGE_PARTS:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page

@@ -1,0 +1,3 @@
+from tests.steps.jobs import define, enqueued, one_step
+
+__all__ = ["define", "enqueued", "one_step"]
