@@ -1,9 +1,10 @@
 """Shows how far a job in this process has got: bars on a terminal, plain lines in a log."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from django.db import Error, connections
 from tqdm import tqdm
@@ -12,10 +13,17 @@ from django_continuations import masking, signals
 from django_continuations.execution.context import repeating
 from django_continuations.management import terminal
 from django_continuations.models import BatchJob, BatchJobEvent
+from django_continuations.models.job import counts_of
 from django_continuations.models.progress import Progress
 
 BAR_SECONDS = 0.2
 LINE_SECONDS = 30.0
+ESTIMATE_LAYOUT = "{l_bar}{bar}| {n_fmt} of about {total_fmt} [{elapsed}<{remaining}{postfix}]"
+
+
+class _Reading(NamedTuple):
+    progress: Progress
+    counts: str
 
 
 class Follower:
@@ -29,6 +37,7 @@ class Follower:
         self._lock = threading.Lock()
         self._step: str | None = None
         self._label = ""
+        self._scrub: Callable[[str], str] = str
         self._bar: tqdm[Any] | None = None
 
     @contextmanager
@@ -63,7 +72,8 @@ class Follower:
             self._begin_step(job, event.step)
 
     def _begin_step(self, job: BatchJob, step: str | None) -> None:
-        self._label = terminal.line(masking.scrubbed(job, step or ""))
+        self._scrub = partial(masking.scrubbed, job)
+        self._label = terminal.line(self._scrub(step or ""))
         self._step = step
         if self._has_bars:
             self._poll()
@@ -75,34 +85,40 @@ class Follower:
     def _poll(self) -> None:
         # Read outside the lock: the job may hold the database, and then want the lock.
         step = self._step
-        progress = self._read(step)
+        reading = self._read(step)
         with self._lock:
-            if progress and step == self._step:
-                self._show(progress)
+            if reading and step == self._step:
+                self._show(reading)
 
     def _end_step(self, *, completed: bool = False) -> None:
-        progress = self._read(self._step)
+        reading = self._read(self._step)
         with self._lock:
-            if progress:
-                self._show(progress, "done" if completed else "stopped")
+            if reading:
+                self._show(reading, "done" if completed else "stopped")
             if self._bar is not None:
                 self._bar.close()
             self._step = self._bar = None
 
-    def _read(self, step: str | None) -> Progress | None:
+    def _read(self, step: str | None) -> _Reading | None:
         if step is None:
             return None
         # The job must not suffer for its display, as when the database is busy or away.
         with suppress(Error, BatchJob.DoesNotExist):
             job: BatchJob = BatchJob.objects.defer("arguments", "state").get(pk=self.job_id)
+            progress = job.progress if job.progress_step == step else Progress()
             if job.share_step == step:
-                return Progress.combined(share.progress for share in job.shares(step))
-            return job.progress if job.progress_step == step else Progress()
+                progress = Progress.combined(share.progress for share in job.shares(step))
+            counts = self._scrub(terminal.tallies(counts_of(job, step)))
+            return _Reading(progress, terminal.line(counts))
         return None
 
-    def _show(self, progress: Progress, word: str = "running") -> None:
-        is_counted = bool(progress.done or progress.total)
-        layout = None if is_counted else f"{{desc}}: {word}"
+    def _show(self, reading: _Reading, word: str = "running") -> None:
+        progress, counts = reading
+        layout = None
+        if not (progress.done or progress.total):
+            layout = f"{{desc}}: {word}{{postfix}}"
+        elif progress.is_estimate and progress.done <= (progress.total or 0):
+            layout = ESTIMATE_LAYOUT
         if not self._has_bars:
             meter = tqdm.format_meter(
                 progress.done,
@@ -111,20 +127,21 @@ class Follower:
                 prefix=self._label,
                 ascii=True,
                 bar_format=layout,
+                postfix=counts,
             )
             self._out.note(meter)
             return
         if self._bar is None:
-            stream: Any = self._out.stderr._out
             self._bar = tqdm(
                 desc=self._label,
                 total=progress.total,
                 initial=progress.done,
-                file=stream,
+                file=self._out.error_stream,
                 bar_format=layout,
                 dynamic_ncols=True,
                 mininterval=0,
                 miniters=0,
             )
         self._bar.total, self._bar.bar_format = progress.total, layout
+        self._bar.set_postfix_str(counts, refresh=False)
         self._bar.update(progress.done - self._bar.n)

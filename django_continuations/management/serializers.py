@@ -7,12 +7,13 @@ from datetime import date, time, timedelta
 from enum import Enum
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.utils.duration import duration_iso_string
 
 from django_continuations import masking, queries
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, BatchJobExecution
 from django_continuations.models.choices import ENDINGS
+from django_continuations.models.job import counts_of
 
 
 def summary(job: BatchJob) -> dict[str, Any]:
@@ -28,6 +29,7 @@ def summary(job: BatchJob) -> dict[str, Any]:
             **_pick(progress, "done", "total", "is_estimate", "fraction"),
             "eta": None if progress.eta is None else progress.eta.total_seconds(),
         },
+        "counts": {masking.scrubbed(job, name): n for name, n in counts_of(job).items()},
         "latest_execution": latest and _execution(job, latest, latest.error),
     }
 
@@ -41,6 +43,7 @@ def details(job: BatchJob, *, limit: int | None = None) -> dict[str, Any]:
     for execution in executions:
         vars(execution)["endings"] = endings.get(execution.pk, [])
     events = _latest(BatchJobEvent.objects.defer("state"), job, limit)
+    shares = job.share_jobs.filter(parent_step_name=None)
     return {
         **summary(job),
         "executions": [_execution(job, each, errors.get(each.pk)) for each in executions],
@@ -49,10 +52,14 @@ def details(job: BatchJob, *, limit: int | None = None) -> dict[str, Any]:
             {**_masked(job, event, "step", "message"), "key": masking.masked(job, event.cursor)}
             for event in job.skipped_events().defer("state")[:limit]
         ],
-        "shares": list(
-            job.share_jobs.order_by("id").values("id", "share_step", "share_index", "status")
-        ),
+        "shares": list(shares.order_by("id").values("id", "share_step", "share_index", "status")),
+        "children": list(child_jobs(job)[:limit]),
     }
+
+
+def child_jobs(job: BatchJob) -> QuerySet[Any, Any]:
+    children = job.share_jobs.exclude(parent_step_name=None).order_by("id")
+    return children.values("id", "type", "status", step=F("parent_step_name"))
 
 
 def _latest(rows: QuerySet[Any], job: BatchJob, limit: int | None) -> list[Any]:

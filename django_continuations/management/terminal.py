@@ -3,7 +3,7 @@
 import logging
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -33,6 +33,10 @@ def moment(value: datetime | None) -> str:
     return f"{timezone.localtime(value) if timezone.is_aware(value) else value:%Y-%m-%d %H:%M:%S}"
 
 
+def tallies(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}: {count:,}" for name, count in counts.items())
+
+
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
     cells = [["" if cell is None else line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -43,6 +47,8 @@ class Terminal:
     def __init__(self, stdout: OutputWrapper, stderr: OutputWrapper, verbosity: int) -> None:
         self.stdout = stdout
         self.stderr = stderr
+        # Django's wrapper ends each write with a newline, which would break a bar.
+        self.error_stream: Any = stderr._out
         self.is_quiet = verbosity == 0
 
     def say(self, text: str) -> None:
@@ -52,8 +58,7 @@ class Terminal:
 
     def note(self, text: str) -> None:
         """Write beside the output, and above any progress bar."""
-        stream: Any = self.stderr._out
-        with tqdm.external_write_mode(stream):
+        with tqdm.external_write_mode(self.error_stream):
             self.stderr.write(lines(text), str)
 
     @contextmanager

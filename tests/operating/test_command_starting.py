@@ -6,8 +6,11 @@ from decimal import Decimal
 from io import StringIO
 
 import pytest
+from django.core.management.base import OutputWrapper
 from django.utils import timezone
 
+from django_continuations.management.progress import Follower
+from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob
 from tests.support.waiting import wait_until
 from tests.testapp.jobs.operated import OperatedCount
@@ -212,3 +215,41 @@ def test_a_project_without_queues_can_run_and_recover_but_not_enqueue(command, s
     del settings.RQ_QUEUES
     assert [command("run", "OperatedCount").status, command("recover").status] == [0, 0]
     assert "RQ_QUEUES has no queue 'default'" in command("enqueue", "OperatedCount").err
+
+
+@pytest.fixture
+def tallying(define):
+    """A job type with a `counts` of its own, which the command must not take for the app's."""
+
+    @define(counts="its own")
+    def tallying(self, shares: int | None = None):
+        @self.step(partitions=shares)
+        def sort(step):
+            for number in step.iterate(range(5)):
+                step.count("odd" if number % 2 else "even\x1b")
+
+    return tallying
+
+
+@pytest.mark.parametrize(("stream", "shares"), [(Screen, ""), (StringIO, ""), (StringIO, "2")])
+def test_the_bar_and_show_give_the_counts(command, tallying, stream, shares):
+    bar = command("run", tallying.job_type, f"shares={shares}", stderr=stream()).err
+    job = BatchJob.objects.get(parent_job=None)
+    for shown in (bar, command("show", job.pk).out):
+        assert "odd: 2" in shown
+        assert r"even\x1b: 3" in shown
+    shown = json.loads(command("show", job.pk, "--json").out)
+    assert shown["counts"] == {"even\x1b": 3, "odd": 2}
+
+
+def test_an_estimated_total_reads_as_an_estimate(command):
+    job = OperatedCount.run_now(bad=3).job
+    BatchJob.objects.update(progress_is_estimate=True)
+    assert "3 of about 5" in command("show", job.pk).out
+    assert json.loads(command("show", job.pk, "--json").out)["progress"]["is_estimate"]
+
+    log = OutputWrapper(StringIO())
+    follower = Follower(Terminal(log, log, verbosity=1), job.pk)
+    with follower.following():
+        follower.catch_up(BatchJob.objects.get())
+    assert "3 of about 5" in log.getvalue()

@@ -93,15 +93,16 @@ def _progress(summary: JobSummary) -> str:
 
 def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
     (summary,) = summarize([job])
+    relation = "Share of" if job.is_share else "Child of"
     facts = {
         "Job": job,
         "Status": summary.label.lower(),
         "Note": f"{summary.note} {summary.warning}".strip(),
-        "Share of" if job.is_share else "Child of": job.parent_job_id
-        and f"job {job.parent_job_id}",
+        relation: job.parent_job_id and f"job {job.parent_job_id}",
         "Step": shown["current_step"],
         "Cursor": _value(shown["cursor"], VALUE_LENGTH),
         "Progress": _progress(summary),
+        "Counts": terminal.tallies(shown["counts"]),
         "Finished steps": ", ".join(shown["completed_steps"]),
         "Arguments": _value(shown["arguments"] or None, VALUE_LENGTH),
         "State": _value(shown["state"] or None, VALUE_LENGTH),
@@ -154,6 +155,8 @@ def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
         [[each["step"], _value(each["key"]), _cell(each["message"])] for each in shown["skipped"]],
     )
     yield from _history("Shares", len(shown["shares"]), [[*s.values()] for s in shown["shares"]])
+    children = [[*child.values()] for child in shown["children"]]
+    yield from _history("Child jobs", serializers.child_jobs(job).count(), children)
 
     if job.status in (Status.FAILED, Status.PAUSED):
         yield f"To go on: {terminal.invocation('resume', job.parent_job_id or job.pk)}"
