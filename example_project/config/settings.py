@@ -33,8 +33,6 @@ DATABASES = {
         },
     },
 }
-# Files given to jobs are kept here.
-MEDIA_ROOT = DATA_DIR / "media"
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

@@ -2,13 +2,13 @@
 
 import time
 
-from django.core.exceptions import ValidationError
 from django.core.files import File
 from django.db.models import Sum
 
-from django_continuations import ContinuableJob, Csv, Step
+from django_continuations import ContinuableJob, Spreadsheet, Step
 from django_continuations.models import BatchJob
 from shop import courier
+from shop.forms import PriceRow
 from shop.models import Order, Product
 
 
@@ -34,7 +34,7 @@ class BackfillOrderTotals(ContinuableJob, BatchJob):
 
 
 class ImportPrices(ContinuableJob, BatchJob):
-    """Add or update products from a CSV file with the columns SKU, Name and Price."""
+    """Add or update products from a CSV or .xlsx file with the columns SKU, Name and Price."""
 
     class Meta:
         proxy = True
@@ -42,20 +42,11 @@ class ImportPrices(ContinuableJob, BatchJob):
     def perform(self, price_list: "File[bytes]") -> None:
         @self.step
         def import_rows(step: Step) -> None:
-            for row in step.iterate(Csv(price_list, columns=["SKU", "Name", "Price"])):
-                # A bad row is rolled back, and listed with its line on the job's page.
-                with step.skipping(ValidationError, limit=20), step.atomic():
-                    self.import_row(row)
-
-    def import_row(self, row: dict[str, str]) -> None:
-        sku = row["SKU"].strip()
-        product = Product.objects.filter(sku=sku).first() or Product(sku=sku)
-        product.name = row["Name"].strip()
-        product.price = row["Price"].strip()
-        product.full_clean()
-        change = "updated" if product.pk else "added"
-        product.save()
-        self.state[change] = self.state.get(change, 0) + 1
+            # A row that the form refuses is skipped, and offered to the user in rejected.csv.
+            for row in step.iterate(Spreadsheet(price_list, form=PriceRow)):
+                with step.atomic():
+                    _, is_new = Product.objects.update_or_create(sku=row["sku"], defaults=row)
+                    step.count("added" if is_new else "updated")
 
 
 class ShipOrders(ContinuableJob, BatchJob):

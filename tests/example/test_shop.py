@@ -14,7 +14,8 @@ pytestmark = pytest.mark.databases("sqlite")
 
 SKIPPED_LINES = """
 from shop.jobs import ImportPrices
-print(*(line for _, line, _ in ImportPrices.objects.get().skipped()))
+job = ImportPrices.objects.get()
+print(job.counts["updated"], job.counts["added"], [line for _, line, _ in job.skipped()])
 """
 
 
@@ -46,7 +47,7 @@ def test_the_readmes_commands_import_the_good_rows_and_skip_the_bad(shop):
 
     jobs = json.loads(shop("continuations", "list", "--json"))
     assert {job["type"]: (job["status"], job["state"]) for job in jobs} == {
-        "shop.ImportPrices": ("succeeded", {"updated": 4, "added": 4}),
+        "shop.ImportPrices": ("succeeded", {}),
         "shop.BackfillOrderTotals": ("succeeded", {"orders": 100}),
     }
-    assert shop("shell", "--verbosity=0", "--command", SKIPPED_LINES) == "4 6 10 12\n"
+    assert shop("shell", "--verbosity=0", "--command", SKIPPED_LINES) == "4 4 [4, 6, 10, 12]\n"
