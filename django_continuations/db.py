@@ -149,6 +149,12 @@ def refuse_transaction(connections: Iterable[Any], what: str = "A checkpoint") -
             )
 
 
+def in_transaction() -> bool:
+    """Tell whether this thread has a transaction open, other than a test case's own."""
+    database: Any = connection()
+    return bool(database.atomic_blocks) and not database.atomic_blocks[-1]._from_testcase
+
+
 def in_test_case(connection: Any) -> bool:
     """Tell whether a test has wrapped everything in a transaction that will never commit."""
     return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)

@@ -25,6 +25,8 @@ REASONS = {
     Reason.TIME_SLICE.value: gettext_lazy("its time slice was over"),
     Reason.WAITING.value: gettext_lazy("the step asked to wait"),
     Reason.SHARING.value: gettext_lazy("the step was handed to shares"),
+    Reason.AWAITING_EVENT.value: gettext_lazy("the step waits for an event"),
+    Reason.JOINING.value: gettext_lazy("the step waits for its child jobs"),
     Reason.PAUSED.value: gettext_lazy("the job was paused"),
     Reason.CANCELLED.value: gettext_lazy("the job was cancelled"),
     "forced": gettext_lazy("by force"),

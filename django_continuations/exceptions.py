@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 
@@ -69,10 +70,20 @@ class InvalidTransitionError(ContinuationError):
 class Interrupt(BaseException):
     """Unwinds a job from a checkpoint. ``except Exception`` lets it pass."""
 
-    def __init__(self, reason: str, wait: float = 0.0) -> None:
+    def __init__(
+        self,
+        reason: str,
+        wait: float = 0.0,
+        *,
+        events: tuple[Any, ...] = (),
+        children: tuple[Any, ...] = (),
+    ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.wait = wait
+        # What would end the wait sooner, and the child jobs that must start before it.
+        self.events = events
+        self.children = children
 
 
 def describe(error: BaseException) -> str:

@@ -5,7 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
+from uuid import UUID
 
+from asgiref.sync import sync_to_async
 from django.db.models.signals import class_prepared
 
 from django_continuations import registry
@@ -106,6 +108,7 @@ class ContinuableJob(Base):
         run_after: datetime | timedelta | None = None,
         once_per: str | None = None,
         started_by: object = "",
+        concurrency_key: str | int | UUID | None = None,
     ) -> "Starter[Self]":
         """Choose how to start a job, apart from its arguments."""
         from django_continuations import control
@@ -116,12 +119,20 @@ class ContinuableJob(Base):
             run_after=run_after,
             once_per=once_per,
             started_by=started_by,
+<<<<<<< Updated upstream
+=======
+            concurrency_key=concurrency_key,
+>>>>>>> Stashed changes
         )
 
     @classmethod
     def enqueue(cls, /, *args: Any, **kwargs: Any) -> Self:
         """Store a job for a worker to run, and return it."""
         return cls.using().enqueue(*args, **kwargs)
+
+    @classmethod
+    async def aenqueue(cls, /, *args: Any, **kwargs: Any) -> Self:
+        return await sync_to_async(cls.enqueue)(*args, **kwargs)
 
     @classmethod
     def run_now(cls, /, *args: Any, **kwargs: Any) -> "BatchJobExecution":

@@ -1,6 +1,6 @@
 """Turns a call of ``enqueue`` or ``run_now`` into a job."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -23,6 +23,7 @@ from django_continuations.models import BatchJob, BatchJobExecution
 from django_continuations.models.job import FORMAT_VERSION, owner_key
 from django_continuations.serialization import storable
 from django_continuations.steps.definition import refuse_lazy
+from django_continuations.steps.waits import Child
 from django_continuations.transitions import enqueue
 
 Job = TypeVar("Job", bound=ContinuableJob)
@@ -103,6 +104,36 @@ class Starter(Generic[Job]):
                     raise
         return inline.finish(self._enqueue_once(named, self.once_per), str(self.started_by))
 
+    def as_child(
+        self,
+        parent: BatchJob,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        key_for: Callable[[str], str],
+    ) -> Child:
+        """Make the job for ``step.enqueue()``. ``key_for`` turns the call into its unique key."""
+        job_type, is_dry = self.job_type, parent.dry_run_report is not None
+        if is_dry and not getattr(job_type, "supports_dry_run", False):
+            raise InvalidStepError(
+                f"A dry run can't start {job_type.__name__}, which lacks supports_dry_run."
+            )
+        if not parent.runs_inline:
+            self._check_queue()
+        named = arguments.bind(job_type.perform, args, kwargs)
+        # Without the defaults, which a deploy may change between two executions.
+        given = arguments.signature(job_type.perform).bind(*args, **kwargs).arguments
+        call = [job_type.job_type, arguments.comparable({name: named[name] for name in given})]
+        once_per = None if is_dry else self.once_per
+        key = once_key(once_per or key_for(once_key(arguments.codec.dumps(call, limited=False))))
+        stored = BatchJob.objects.filter(type=job_type.job_type, once_key=key)
+        # Code that runs again must not leave another copy of its files.
+        is_repeat = once_per is None and list(arguments.find(named, File)) and stored.exists()
+        job = self._unsaved({} if is_repeat else named)
+        job.once_key, job.dry_run_report = key, {} if is_dry else job.dry_run_report
+        delay = self.run_after
+        job.run_after = timezone.now() + delay if isinstance(delay, timedelta) else delay
+        return Child(job, once_per)
+
     def _check_queue(self) -> None:
         if self.queue_name not in settings.RQ_QUEUES:
             known = ", ".join(map(repr, settings.RQ_QUEUES))
@@ -145,11 +176,9 @@ class Starter(Generic[Job]):
                 "in once_per."
             )
 
-    @contextmanager
-    def _new(self, named: dict[str, Any]) -> Iterator[Job]:
-        """Yield the unsaved job. Its files stay only if it gets saved."""
+    def _unsaved(self, named: dict[str, Any]) -> Job:
         key = self.concurrency_key
-        job = self.job_type(
+        return self.job_type(
             type=self.job_type.job_type,
             arguments=arguments.keep(named),
             masked_names=list(self.job_type.sensitive_arguments),
@@ -159,6 +188,11 @@ class Starter(Generic[Job]):
             slot_group=None if key is None else once_key(str(key)),
             format_version=FORMAT_VERSION,
         )
+
+    @contextmanager
+    def _new(self, named: dict[str, Any]) -> Iterator[Job]:
+        """Yield the unsaved job. Its files stay only if it gets saved."""
+        job = self._unsaved(named)
         try:
             yield job
         finally:

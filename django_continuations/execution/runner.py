@@ -154,7 +154,9 @@ class Runner:
         if error.reason == Reason.REPLACED and not repeatable:
             return replace(ending, kind=EventKind.LOST, repeatable=False)
         partitions = continuation.partitions_wanted
-        return replace(ending, reason=error.reason, wait=error.wait, partitions=partitions)
+        return replace(
+            ending, reason=error.reason, wait=error.wait, partitions=partitions, events=error.events
+        )
 
     def _finish(self, ending: Ending) -> None:
         """Store the position and the outcome, waiting for a database that has gone away."""
@@ -185,7 +187,9 @@ class Runner:
         with suppress(Interrupt), executions.family_transaction(self.job) as parent:
             if saves:
                 self.store.forget()
-                self.store.save(self.continuation.latest())
+                halt = self.continuation.halt
+                children = halt.children if isinstance(halt, Interrupt) else ()
+                self.store.save(self.continuation.latest().adding(children))
             job = rows.lock(self.job.pk)
             if job is None or job.execution_token != self.store.token:
                 return

@@ -12,13 +12,18 @@ from django.db.models import ForeignObjectRel
 from django_continuations import conf, db, masking, outputs, serialization
 from django_continuations.exceptions import Interrupt
 from django_continuations.execution.context import WorkerContext
+from django_continuations.execution.family import Family
 from django_continuations.execution.log import JobLog
 from django_continuations.execution.pacing import TICK_SECONDS, LockTurns, SavePace
 from django_continuations.execution.sharing import Sharing
 from django_continuations.models import BatchJob, EventKind
 from django_continuations.serialization import storable
 from django_continuations.steps.checkpoint import Checkpoint, Reason, Skip, StepProgress
+<<<<<<< Updated upstream
 from django_continuations.steps.output import Written
+=======
+from django_continuations.steps.waits import Child
+>>>>>>> Stashed changes
 from django_continuations.transitions import rows
 from django_continuations.transitions.executions import Claim
 
@@ -53,6 +58,7 @@ class ProgressStore:
         self.requested: str = self.job.requested_status
         self.is_replaced = False
         self.sharing = Sharing(self.job, lambda: self._update({}))
+        self.family = Family(self.job)
         self.log = JobLog(self.job, self.owning)
         self._pace = SavePace()
         # The step that was last started.
@@ -160,10 +166,17 @@ class ProgressStore:
             by_kind[type(record)].append(record)
         writers: dict[type, Callable[[list[Any]], None]] = {
             Skip: self._write_skips,
+<<<<<<< Updated upstream
             Written: partial(outputs.store, self.job, self._step_index),
+=======
+            Child: self._write_children,
+>>>>>>> Stashed changes
         }
         for kind, records in by_kind.items():
             writers[kind](records)
+
+    def _write_children(self, children: list[Child]) -> None:
+        self.family.start(self._step or "", self._step_index, children)
 
     def _write_skips(self, skips: list[Skip]) -> None:
         events = [

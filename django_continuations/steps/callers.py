@@ -42,6 +42,20 @@ def call_step(function: Any, *arguments: Any) -> object:
     return function(*arguments)
 
 
+def is_in_loop() -> bool:
+    """Tell whether the job's code has called in from inside any ``for`` or ``while``."""
+    own = itertools.takewhile(
+        lambda each: each.f_code is not call_step.__code__, _up(sys._getframe(1))
+    )
+    return any(_jumps_back_over(frame.f_code, frame.f_lasti) for frame in own)
+
+
+@cache
+def _jumps_back_over(code: CodeType, offset: int) -> bool:
+    jumps = (each for each in _instructions(code) if "JUMP_BACKWARD" in each.opname)
+    return any(each.argval <= offset <= each.offset for each in jumps)
+
+
 # Which loop is this?
 
 

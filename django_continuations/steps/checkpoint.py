@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
 from django_continuations.sources.base import Plan, Source
+from django_continuations.steps.waits import Family
 
 
 class Reason(StrEnum):
@@ -15,7 +16,9 @@ class Reason(StrEnum):
     ISOLATING = "isolating"
     TIME_SLICE = "time_slice"
     WAITING = "waiting"
+    AWAITING_EVENT = "awaiting_event"
     SHARING = "sharing"
+    JOINING = "joining"
     PAUSED = "paused"
     CANCELLED = "cancelled"
     # The last two end an execution without being recorded as interruptions.
@@ -114,6 +117,9 @@ class Store(Protocol):
 
     @property
     def sharing(self) -> Sharing: ...
+
+    @property
+    def family(self) -> Family: ...
 
     @property
     def log(self) -> Log: ...

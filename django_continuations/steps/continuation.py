@@ -18,6 +18,7 @@ from django_continuations.steps.run import StepRun
 from django_continuations.steps.state import State
 from django_continuations.steps.step import Step
 from django_continuations.steps.threads import ThreadGuard
+from django_continuations.steps.waits import Child
 
 Halt = TypeVar("Halt", bound=BaseException)
 
@@ -119,7 +120,8 @@ class Continuation:
         if not resumed:
             entry = Checkpoint(entry.steps_done, step.name, start, state=entry.state)
         # A parent only waits in a partitioned step: it is the shares that can't be repeated.
-        entry = entry._replace(repeatable=step.repeatable or self._shares_out(step, entry))
+        only_waits = self._shares_out(step, entry) or self.store.family.is_joining(entry.steps_done)
+        entry = entry._replace(repeatable=step.repeatable or only_waits)
         self.order.enter(step.name, self.share and self.share.step)
         run = self.run_class(self, entry, start)
         self.store.start_step(run.latest(), resumed=resumed)
@@ -131,7 +133,8 @@ class Continuation:
         def completed() -> None:
             self._outside_steps = after._replace(records=())
             self.state.accept(after.state)
-            self.order.complete()
+            if after.step is None:
+                self.order.complete()
             self.has_completed_step = True
             self.run = None
 
@@ -150,20 +153,13 @@ class Continuation:
                     )
                 if self.halt:
                     raise self.halt
-                after = run.completion()._replace(
-                    steps_done=run.entry.steps_done + 1,
-                    step=None,
-                    cursor=None,
-                    loops=None,
-                    repeatable=True,
-                    advanced=True,
-                    shared=False,
-                )
-                self._refuse_rollback()
-                self.store.complete_step(after)
+                after = self._store_end(run.completion())
                 about_to_commit()
         except (Exception, Interrupt) as error:
-            if not isinstance(error, Interrupt) or error.reason == Reason.WAITING:
+            if not isinstance(error, Interrupt) or error.reason in (
+                Reason.WAITING,
+                Reason.AWAITING_EVENT,
+            ):
                 run.reopen_loop()
             # The next execution won't know which rows this one has handled.
             if not (isinstance(error, ContinuationError) or db.is_transient(error)):
@@ -174,8 +170,27 @@ class Continuation:
             run.end()
             self.order.leave()
             self.state.watch()
+        if after.step is not None:
+            raise self.halt_with(Interrupt(Reason.JOINING))
+
+    def _store_end(self, last: Checkpoint) -> Checkpoint:
+        """Store that a step is complete or, while it has unfinished children, that its code is."""
+        self._refuse_rollback()
+        family, index = self.store.family, last.steps_done
+        last = last._replace(repeatable=True, advanced=True)
+        if Child in map(type, last.records) or family.has_unfinished_children(index):
+            self.store.save(last)
+            family.begin_joining(index)
+            return last
+        after = last._replace(
+            steps_done=index + 1, step=None, cursor=None, loops=None, shared=False
+        )
+        self.store.complete_step(after)
+        return after
 
     def _work(self, step: Definition, run: StepRun, resumed: bool) -> None:
+        if self.store.family.is_joining(run.entry.steps_done):
+            return
         if self._shares_out(step, run.entry):
             self._await_shares(step, run)
         else:

@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn, TypeVar
 
 from django.db.models import Model, QuerySet
@@ -27,6 +27,7 @@ from django_continuations.steps.atomic import atomic
 from django_continuations.steps.checkpoint import Count, Reason, Record
 from django_continuations.steps.cursors import LoopPlace
 from django_continuations.steps.definition import check_name
+from django_continuations.steps.family import FamilyCalls
 from django_continuations.steps.keys import Keys
 from django_continuations.steps.log import StepLog
 from django_continuations.steps.loop import Read, ResumableLoop
@@ -47,6 +48,7 @@ class Step:
         self._connections = run.continuation.connections
         # The cursor that was last shown, and the step's copy of it.
         self._lent: tuple[Any, Any] = (None, None)
+        self._has_used_cursor = False
         self._keys = Keys(run)
         self._skips = Skips(run)
         self._is_skipping_outside_loops = False
@@ -61,7 +63,7 @@ class Step:
 
     @property
     def cursor(self) -> Any:
-        cursor = self._run.cursor()
+        cursor, self._has_used_cursor = self._run.cursor(), True
         # The step gets a copy, which it may change in place and pass to set().
         if cursor is not self._lent[0]:
             self._lent = cursor, serialization.copy(cursor)
@@ -85,7 +87,7 @@ class Step:
 
     def set(self, value: Any) -> None:
         """Move the cursor, then checkpoint."""
-        run = self._run
+        run, self._has_used_cursor = self._run, True
         if run.continuation.halt:
             # Shown but never saved, so that a loop which swallows the interrupt still ends.
             self._lent = run.manual.value, value
@@ -132,14 +134,22 @@ class Step:
 
     def atomic(self, cursor: Any = UNCHANGED) -> AbstractContextManager[None]:
         """Commit the block's work together with ``cursor``, or in a loop with its item."""
+        self._has_used_cursor |= cursor is not UNCHANGED
         return atomic(self._run, cursor)
 
     def wait(self, duration: Duration) -> NoReturn:
         """Give up the worker, and enter the step again from its cursor after that long."""
-        wait = seconds(duration)
-        if math.isnan(wait) or wait > MAX_WAIT_SECONDS:
-            raise InvalidValueError(f"step.wait() takes at most 100 years, not {duration!r}.")
-        self._interrupt(Interrupt(Reason.WAITING, max(wait, 0.0)), "step.wait()")
+        wait, children = _wait_seconds("step.wait()", duration), self._family.children()
+        self._interrupt(Interrupt(Reason.WAITING, wait, children=children), "step.wait()")
+
+    def wait_for_event(self, name: str, timeout: Duration | None = None) -> Any:
+        """Return the value that ``send_event()`` gives, holding no worker until there is one."""
+        limit = None if timeout is None else _wait_seconds("timeout", timeout)
+        return self._family.wait_for_event(name, limit)
+
+    def enqueue(self, job_type: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Start a child job, exactly once. The step finishes when its children have succeeded."""
+        self._family.enqueue(job_type, args, kwargs)
 
     def progress(self, done: int, total: int | None = None) -> None:
         """Report how far a step with a cursor of its own has got."""
@@ -230,7 +240,15 @@ class Step:
         finally:
             self._is_skipping_outside_loops = was_outside
 
+<<<<<<< Updated upstream
     # An item step's Step has its own way to do these.
+=======
+    @cached_property
+    def _family(self) -> FamilyCalls:
+        return FamilyCalls(self, self._run)
+
+    # An item step's Step has its own way to do these four.
+>>>>>>> Stashed changes
 
     def _add(self, record: Record) -> None:
         self._run.add(record)
@@ -239,16 +257,30 @@ class Step:
         loops = self._run.loops
         return loops.item_label() if loops.open or loops.outermost else self._run.manual.value
 
+<<<<<<< Updated upstream
     def _rank(self) -> Rank:
         """Return where the item's part goes in an output. Equal ranks keep their order."""
         return self._run.loops.top_level.reached, 0
 
     def _interrupt(self, interrupt: Interrupt, what: str) -> NoReturn:
         """Give up the worker. The item in hand is done again."""
+=======
+    def _place(self) -> list[tuple[Any, Any, int]]:
+        """Return the loop's id, the item's id and its ordinal, for each item in hand."""
+        self._run.loops.leave_broken_off()
+        return [(loop.id, loop.item_id, loop.mark.done) for loop in self._run.loops.open]
+
+    def _interrupt(self, interrupt: Interrupt, what: str | None) -> NoReturn:
+        """Give up the worker. The item in hand is done again.
+
+        ``what`` names a call that is refused in a transaction. With None, that is rolled back.
+        """
+>>>>>>> Stashed changes
         run = self._run
-        run.check(what)
-        run.loops.leave_broken_off()
-        run.before_wait()
+        if what:
+            run.check(what)
+            run.loops.leave_broken_off()
+            run.before_wait()
         raise run.continuation.halt_with(interrupt)
 
     def _loop(
@@ -270,6 +302,13 @@ def as_source(source: Any) -> Source[Any]:
     if isinstance(source, Source):
         return source
     return QuerySetSource(source) if isinstance(source, QuerySet) else SequenceSource(source)
+
+
+def _wait_seconds(what: str, duration: Duration) -> float:
+    wait = seconds(duration)
+    if math.isnan(wait) or wait > MAX_WAIT_SECONDS:
+        raise InvalidValueError(f"{what} takes at most 100 years, not {duration!r}.")
+    return max(wait, 0.0)
 
 
 def _total(total: int | None) -> int | None:

@@ -1,6 +1,6 @@
-"""What a step asks when it waits for an event, and what it is told."""
+"""What a step asks for when it waits for an event or starts a child, and what it is told."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from django_continuations.exceptions import InvalidValueError
 
@@ -17,6 +17,29 @@ class EventWait(NamedTuple):
 class Answer(NamedTuple):
     value: Any = None
     timed_out: bool = False
+
+
+class Child(NamedTuple):
+    """A record of ``step.enqueue()``."""
+
+    job: Any
+    """Not yet stored. Its ``once_key`` keeps it from being stored twice."""
+    once_per: str | None
+
+
+class Family(Protocol):
+    """Stores one execution's events and children."""
+
+    job: Any
+
+    def answer(self, wait: EventWait, *, may_take: bool) -> Answer | None: ...
+
+    def has_unfinished_children(self, step_index: int) -> bool: ...
+
+    def begin_joining(self, step_index: int) -> None:
+        """Note that a step's code has ended, so that it now only waits for its children."""
+
+    def is_joining(self, step_index: int) -> bool: ...
 
 
 def check_name(name: str) -> str:

@@ -115,11 +115,10 @@ def create_shares(parent: BatchJob, partitions: int, ending: BatchJobEvent) -> N
         BatchJob.objects.bulk_create(shares)
 
 
-def create_children(
-    parent: BatchJob, step: str, step_index: int, jobs: Sequence[BatchJob]
-) -> list[BatchJob]:
-    """Insert a running parent's child jobs. Return those whose ``once_key`` was taken."""
-    repeated = []
+def create_children(parent: BatchJob, step: str, step_index: int, jobs: Sequence[BatchJob]) -> None:
+    """Insert a running parent's child jobs, less those whose ``once_key`` is taken."""
+    # The parent may have been throttled since it was claimed.
+    duty_cycle = BatchJob.objects.values_list("duty_cycle", flat=True).get(pk=parent.pk)
     for batch in rows.batches(jobs):
         stored = BatchJob.objects.filter(
             type__in={job.type for job in batch}, once_key__in=[job.once_key for job in batch]
@@ -128,7 +127,6 @@ def create_children(
         new = []
         for job in batch:
             if (job.type, job.once_key) in taken:
-                repeated.append(job)
                 continue
             taken.add((job.type, job.once_key))
             new.append(job)
@@ -136,7 +134,7 @@ def create_children(
             job.parent_step_name, job.parent_step_index = step, step_index
             job.started_by = job.started_by or parent.started_by
             job.owner_key = job.owner_key or parent.owner_key
-            job.duty_cycle = parent.duty_cycle
+            job.duty_cycle = duty_cycle
             if parent.runs_inline:
                 # The parent's process runs it, so no worker may.
                 job.status = Status.PAUSED
@@ -144,7 +142,6 @@ def create_children(
                 enqueue.prepare(job, job.run_after)
         BatchJob.objects.bulk_create(new)
         enqueue.announce(new)
-    return repeated
 
 
 def release(jobs: Sequence[BatchJob]) -> None:

@@ -185,7 +185,7 @@ def end(
         _begin(
             job, job.execution_token, runs_inline=True, wait_began_at=event.created_at, **changes
         )
-    elif ending.partitions or ending.reason == Reason.SHARING:
+    elif ending.partitions or ending.reason == Reason.JOINING:
         children.join(job, **changes)
     elif awaited and wait is None:
         changes.update(awaited_event_names=awaited, wait_began_at=event.created_at)
