@@ -11,9 +11,9 @@ from tests.support.workers import Workers
 
 class Lab(Project):
     def __init__(self, *, quick, database="postgresql", stack="continuations"):
-        super().__init__(database, durable=True)
         self.quick = quick
         self.stack = stack
+        super().__init__(database, durable=True)
         self.workers = self._cleanup.enter_context(Workers(self))
 
     @property
