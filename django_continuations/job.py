@@ -119,10 +119,7 @@ class ContinuableJob(Base):
             run_after=run_after,
             once_per=once_per,
             started_by=started_by,
-<<<<<<< Updated upstream
-=======
             concurrency_key=concurrency_key,
->>>>>>> Stashed changes
         )
 
     @classmethod

@@ -19,11 +19,8 @@ from django_continuations.execution.sharing import Sharing
 from django_continuations.models import BatchJob, EventKind
 from django_continuations.serialization import storable
 from django_continuations.steps.checkpoint import Checkpoint, Reason, Skip, StepProgress
-<<<<<<< Updated upstream
 from django_continuations.steps.output import Written
-=======
 from django_continuations.steps.waits import Child
->>>>>>> Stashed changes
 from django_continuations.transitions import rows
 from django_continuations.transitions.executions import Claim
 
@@ -166,11 +163,8 @@ class ProgressStore:
             by_kind[type(record)].append(record)
         writers: dict[type, Callable[[list[Any]], None]] = {
             Skip: self._write_skips,
-<<<<<<< Updated upstream
             Written: partial(outputs.store, self.job, self._step_index),
-=======
             Child: self._write_children,
->>>>>>> Stashed changes
         }
         for kind, records in by_kind.items():
             writers[kind](records)

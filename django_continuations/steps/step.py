@@ -240,15 +240,11 @@ class Step:
         finally:
             self._is_skipping_outside_loops = was_outside
 
-<<<<<<< Updated upstream
-    # An item step's Step has its own way to do these.
-=======
     @cached_property
     def _family(self) -> FamilyCalls:
         return FamilyCalls(self, self._run)
 
-    # An item step's Step has its own way to do these four.
->>>>>>> Stashed changes
+    # An item step's Step has its own way to do these.
 
     def _add(self, record: Record) -> None:
         self._run.add(record)
@@ -257,14 +253,10 @@ class Step:
         loops = self._run.loops
         return loops.item_label() if loops.open or loops.outermost else self._run.manual.value
 
-<<<<<<< Updated upstream
     def _rank(self) -> Rank:
         """Return where the item's part goes in an output. Equal ranks keep their order."""
         return self._run.loops.top_level.reached, 0
 
-    def _interrupt(self, interrupt: Interrupt, what: str) -> NoReturn:
-        """Give up the worker. The item in hand is done again."""
-=======
     def _place(self) -> list[tuple[Any, Any, int]]:
         """Return the loop's id, the item's id and its ordinal, for each item in hand."""
         self._run.loops.leave_broken_off()
@@ -275,7 +267,6 @@ class Step:
 
         ``what`` names a call that is refused in a transaction. With None, that is rolled back.
         """
->>>>>>> Stashed changes
         run = self._run
         if what:
             run.check(what)
