@@ -24,6 +24,7 @@ REASONS = {
     Reason.ISOLATING.value: gettext_lazy("an isolated step runs by itself"),
     Reason.TIME_SLICE.value: gettext_lazy("its time slice was over"),
     Reason.WAITING.value: gettext_lazy("the step asked to wait"),
+    Reason.RESTING.value: gettext_lazy("the job was throttled, or backed off"),
     Reason.SHARING.value: gettext_lazy("the step was handed to shares"),
     Reason.AWAITING_EVENT.value: gettext_lazy("the step waits for an event"),
     Reason.JOINING.value: gettext_lazy("the step waits for its child jobs"),

@@ -15,6 +15,7 @@ from django_continuations.execution.context import WorkerContext
 from django_continuations.execution.family import Family
 from django_continuations.execution.log import JobLog
 from django_continuations.execution.pacing import TICK_SECONDS, LockTurns, SavePace
+from django_continuations.execution.rests import Rests
 from django_continuations.execution.sharing import Sharing
 from django_continuations.models import BatchJob, EventKind
 from django_continuations.serialization import storable
@@ -57,6 +58,7 @@ class ProgressStore:
         self.sharing = Sharing(self.job, lambda: self._update({}))
         self.family = Family(self.job)
         self.log = JobLog(self.job, self.owning)
+        self.rests = Rests(self.job)
         self._pace = SavePace()
         # The step that was last started.
         self._step, self._step_index = self.job.current_step, self.job.steps_done
@@ -210,9 +212,11 @@ class ProgressStore:
         changes = _update_statement(self.connection.vendor, tuple(columns), beats or not columns)
         statement = f"{changes} {self._fence}"
         parameters = list(columns.values())
+        duty_cycle = self.rests.duty_cycle
+        same_speed = "duty_cycle IS NULL" if duty_cycle is None else f"duty_cycle = {duty_cycle!r}"
         with self.connection.cursor() as cursor:
             # One statement while nobody has asked for anything; two more to learn what they did.
-            cursor.execute(f"{statement} AND requested_status = ''", parameters)
+            cursor.execute(f"{statement} AND requested_status = '' AND {same_speed}", parameters)
             if cursor.rowcount:
                 self.requested = ""
                 return
@@ -220,8 +224,8 @@ class ProgressStore:
             if not cursor.rowcount:
                 self.is_replaced = True
                 raise Interrupt(Reason.REPLACED)
-        requests = BatchJob.objects.filter(pk=self.job.pk).values_list("requested_status")
-        (self.requested,) = requests.first() or ("",)
+        row = BatchJob.objects.filter(pk=self.job.pk).values_list("requested_status", "duty_cycle")
+        self.requested, self.rests.duty_cycle = row.first() or ("", None)
 
     def _record(self, kind: EventKind, events: list[dict[str, Any]]) -> None:
         step = {

@@ -17,6 +17,7 @@ class Reason(StrEnum):
     TIME_SLICE = "time_slice"
     WAITING = "waiting"
     AWAITING_EVENT = "awaiting_event"
+    RESTING = "resting"
     SHARING = "sharing"
     JOINING = "joining"
     PAUSED = "paused"
@@ -108,6 +109,14 @@ class Log(Protocol):
         """Store the lines so far. No transaction is open."""
 
 
+class Rests(Protocol):
+    longest: float
+    """A longer rest gives up the worker."""
+
+    def seconds_left(self) -> float:
+        """Return how much longer the job should rest, for its throttle or its ``back_off()``."""
+
+
 class Store(Protocol):
     """Writes for one execution. Each write raises ``Interrupt`` once the job is another's."""
 
@@ -123,6 +132,9 @@ class Store(Protocol):
 
     @property
     def log(self) -> Log: ...
+
+    @property
+    def rests(self) -> Rests: ...
 
     def transaction(self, committed: Callable[[], None]) -> AbstractContextManager[None]:
         """Open a transaction that calls ``committed`` before any of the job's own hooks."""

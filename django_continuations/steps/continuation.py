@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from time import monotonic
+from time import monotonic, sleep
 from typing import TypeVar
 from uuid import UUID
 
@@ -19,6 +19,9 @@ from django_continuations.steps.state import State
 from django_continuations.steps.step import Step
 from django_continuations.steps.threads import ThreadGuard
 from django_continuations.steps.waits import Child
+
+# How long a resting job sleeps before it looks for a stop again.
+NAP_SECONDS = 0.05
 
 Halt = TypeVar("Halt", bound=BaseException)
 
@@ -107,6 +110,8 @@ class Continuation:
                 self.flush()
                 if step.isolated or self._ran_isolated:
                     raise Interrupt(Reason.ISOLATING)
+            elif self._rest_left():
+                self.flush()
             self._ran_isolated = step.isolated
             resumed = self._outside_steps.step is not None
             run = self._enter(step, resumed)
@@ -217,7 +222,12 @@ class Continuation:
     # Saving
 
     def flush(self) -> None:
-        """Do what most checkpoints leave out: save if it is time to, and stop if asked to."""
+        """Do what most checkpoints leave out: save if it is time to, rest, and stop if asked to."""
+        while rest := self._flush_once():
+            sleep(min(rest, NAP_SECONDS))
+
+    def _flush_once(self) -> float:
+        """Return how much longer to rest in this process."""
         self.flush_requested = False
         self.note_checkpoint()
         for connection in self.connections:
@@ -228,8 +238,20 @@ class Continuation:
             self.store.log.write()
         if self.store.save_is_due():
             self.save()
-        if reason := self.store.reason_to_stop(self.advanced):
+        reason = self.store.reason_to_stop(self.advanced)
+        # A time slice waits for the rest, or else a job with slow items would never take one.
+        rest = self._rest_left() if reason in (None, Reason.TIME_SLICE) else 0.0
+        if reason and not rest:
             raise self.halt_with(Interrupt(reason))
+        return rest
+
+    def _rest_left(self) -> float:
+        with self._halting():
+            rest = self.store.rests.seconds_left()
+            # Leaving before any progress would bring the next execution to the same point.
+            if rest > self.store.rests.longest and (self.advanced or not self.run):
+                raise Interrupt(Reason.RESTING, rest)
+        return rest
 
     def save(self) -> None:
         """Store the latest checkpoint."""
