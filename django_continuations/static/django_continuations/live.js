@@ -79,9 +79,11 @@
       }
       return [...shown.keys()].filter((id) => !fresh.has(id));
     }
+    const parent = list.parentElement;
     list.replaceWith(page.getElementById(list.getAttribute("id")));
     const checkboxes = document.querySelectorAll("tr input.action-select");
-    if (checkboxes.length) window.Actions(checkboxes);
+    // django-unfold's version of this needs the parent.
+    if (checkboxes.length) window.Actions(checkboxes, { parent });
     return [];
   }
 
