@@ -8,7 +8,7 @@ from django.contrib import admin
 from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext as _
@@ -35,9 +35,7 @@ class BaseJobAdmin(ModelAdmin):
         css = {"all": ["django_continuations/admin.css"]}
         js = ["django_continuations/live.js", "django_continuations/forms.js"]
 
-    def route(
-        self, pattern: str, view: Callable[..., HttpResponse], name: str, **kwargs: Any
-    ) -> URLPattern:
+    def route(self, pattern: str, view: Callable[..., Any], name: str, **kwargs: Any) -> URLPattern:
         view = partial(view, self)
         return path(pattern, self.admin_site.admin_view(view), kwargs, self._url_name(name))
 

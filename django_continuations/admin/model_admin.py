@@ -62,6 +62,7 @@ class BatchJobAdmin(BaseJobAdmin):
             self.route(
                 "<object_id>/executions/<int:execution_id>/", pages.execution_view, "execution"
             ),
+            self.route("<object_id>/files/<int:index>/", pages.file_view, "file"),
             # On SQLite, a hung job may hold the lock that recording the form would need.
             self.route(
                 "<object_id>/force_cancel/",

@@ -6,16 +6,19 @@ from typing import Any
 
 from django.core.exceptions import PermissionDenied
 from django.db.models import Count, Q, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.translation import gettext as _
+from django.utils.translation import pgettext
 
-from django_continuations import display, masking, queries, registry
+from django_continuations import arguments, display, masking, outputs, queries, registry
 from django_continuations.admin import action_views, start_views, steps, timeline, tracebacks
 from django_continuations.admin.base import BaseJobAdmin, JobGoneError
 from django_continuations.admin.changelist import STATUS_ORDER
+from django_continuations.files import StoredFile
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, EventKind, Status
 from django_continuations.models.job import counts_of, log_lines_of
 from django_continuations.summary import BULKY_COLUMNS, JobSummary, summarize
+from django_continuations.views import download_response
 
 PAGE_SIZE = 20
 EVENTS_PAGE_SIZE = 100
@@ -78,9 +81,30 @@ def _job_context(request: HttpRequest, summary: JobSummary) -> dict[str, Any]:
         "skip_count": queries.count(skips),
         "events": _events(recent)[:PAGE_SIZE],
         "counts": list(counts_of(job).items()),
+        "files": _files(job),
         **_log_context(request, job),
         **_children_context(job),
     }
+
+
+def file_view(
+    admin: BaseJobAdmin, request: HttpRequest, object_id: str, index: int
+) -> HttpResponseBase:
+    """Send a file by its place on the job's page, since its name may hold a sensitive value."""
+    job = admin.find_job(request, object_id)
+    files = _files(job)
+    if index >= len(files):
+        raise Http404(_("This job has no such file."))
+    file = files[index][1]
+    return download_response(StoredFile(file.storage_name, masking.scrubbed(job, file.name or "")))
+
+
+def _files(job: BatchJob) -> list[tuple[str, StoredFile]]:
+    inputs = arguments.find(masking.masked(job, job.arguments), StoredFile)
+    return [
+        *((pgettext("file of a job", "Input"), file) for file in inputs),
+        *((pgettext("file of a job", "Output"), file) for file in outputs.finished(job).values()),
+    ]
 
 
 def _log_context(request: HttpRequest, job: BatchJob) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from django.db import DatabaseError
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
 
-from django_continuations import arguments, control, display, forms, registry
+from django_continuations import arguments, display, forms, registry
 from django_continuations.admin import submissions
 from django_continuations.admin.base import BaseJobAdmin
 from django_continuations.admin.forms import StartOptionsForm
@@ -95,7 +95,7 @@ def _enqueue(
     """Start the job, or else add the reason to the form's errors."""
     args, kwargs = form.call()
     try:
-        return control.using(job_type, **options).enqueue(*args, **kwargs)
+        return job_type.using(**options).enqueue(*args, **kwargs)
     except (InvalidValueError, ImproperlyConfigured) as error:
         form.add_error(None, str(error))
     except Exception as error:

@@ -17,6 +17,7 @@ from tests.testapp.jobs.watched import (
     WatchedHang,
     WatchedImport,
     WatchedReport,
+    WatchedTally,
     is_set,
 )
 from tests.testapp.models import Trace
@@ -253,14 +254,20 @@ def test_the_pages_steer_without_javascript(admin_page, live_server):
     assert BatchJob.objects.get(pk=job.pk).completed_steps == ["gather"]
 
 
-def test_nothing_scrolls_sideways_on_a_phone(admin_page):
+def test_on_a_phone_nothing_scrolls_sideways_no_word_breaks_and_filters_come_first(admin_page):
     job = job_that_is("failed")
     BatchJob.objects.update(arguments={"long": "x" * 300}, cursor="y" * 300, started_by="z" * 99)
     admin_page.set_viewport_size({"width": 360, "height": 700})
 
-    for path in (LIST, url(job), url(job, "restart"), start_url(WatchedImport)):
+    execution = url(job, f"executions/{job.latest_execution.pk}")
+    for path in (url(job), execution, url(job, "restart"), start_url(WatchedImport), LIST):
         admin_page.goto(path)
         assert admin_page.locator("html").evaluate("node => node.scrollWidth") <= 360, path
+        if path == execution:
+            assert admin_page.get_by_text("Step completed").bounding_box()["height"] < 30
+
+    filters, rows = (admin_page.locator(each) for each in ("#changelist-filter", "#result_list"))
+    assert filters.bounding_box()["y"] < rows.bounding_box()["y"] < 1100
 
 
 def test_a_double_click_and_the_back_button_act_once(admin_page):
@@ -372,6 +379,16 @@ def test_the_pages_of_an_execution_and_of_an_ended_job_stay_current(admin_page):
     expect(admin_page.locator("#status")).to_have_text("Enqueued")
     job.delete()
     expect(admin_page.locator("#content h1")).to_have_text("No such job")
+
+
+def test_counts_and_the_log_grow_while_the_page_is_open(admin_page):
+    job = WatchedTally.enqueue()
+    admin_page.goto(f"{url(job)}?level=WARNING")
+
+    job.resume_now()
+
+    expect(admin_page.locator("#counts dd")).to_have_text("2,000")
+    expect(admin_page.locator("#log .dc-mark")).to_have_text(["WARNING", "WARNING"])
 
 
 def test_an_action_goes_on_after_logging_in_again(admin_page):

@@ -11,7 +11,6 @@ from django_continuations.models import BatchJob, BatchJobEvent, BatchJobExecuti
 from tests.admin.visiting import LIST, add_rows, buttons, job_that_is, run, text, url
 from tests.support.waiting import wait_until
 from tests.testapp.jobs.watched import WatchedEcho, WatchedFanOut, WatchedReport, WatchedTally
-from tests.testapp.models import Trace
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -280,7 +279,6 @@ def test_a_traceback_points_past_libraries_at_the_projects_own_line():
 
 
 def test_counts_and_the_log_are_shown_as_text_and_masked(admin_client):
-    Trace.objects.create(label="go on")
     job = run(WatchedTally, "<b>", api_token="hush-hush")
 
     response = admin_client.get(url(job))
@@ -293,7 +291,6 @@ def test_counts_and_the_log_are_shown_as_text_and_masked(admin_client):
 
 def test_the_log_is_paged_and_filtered_by_level(admin_client, monkeypatch):
     monkeypatch.setattr(pages, "LOG_PAGE_SIZE", 3)
-    Trace.objects.create(label="go on")
     job = run(WatchedTally)
 
     seen = re.findall(r"Odd|at \d", read_all(admin_client, job, "log", "log_before"))

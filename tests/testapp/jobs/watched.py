@@ -153,8 +153,6 @@ class WatchedFromCode(ContinuableJob, BatchJob):
 
 
 class WatchedTally(ContinuableJob, BatchJob):
-    """Count and log its first item, and wait for the trace "go on" before the second."""
-
     class Meta:
         proxy = True
 
@@ -162,8 +160,41 @@ class WatchedTally(ContinuableJob, BatchJob):
         @self.step
         def tally(step):
             for number in step.iterate(range(2)):
-                if number and not is_set("go on"):
-                    step.wait(3600)
                 step.count(f"seen {text}", 1000)
                 step.log.info("Looked at %s", number)
                 step.log.warning("Odd: %s%s", text, api_token)
+
+
+class WatchedApproval(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(self, name: str = "approved", api_token: str = "") -> None:
+        @self.step
+        def ask(step):
+            self.state["answers"] = [step.wait_for_event(f"{name}{api_token}", timeout=7230)]
+            self.state["answers"] += [step.wait_for_event(f"{name}{api_token}")]
+
+
+class WatchedParent(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(self) -> None:
+        @self.step
+        def hand_out(step):
+            step.enqueue(WatchedReport)
+            step.enqueue(WatchedEcho, card="4111-hush")
+            step.enqueue(WatchedApproval)
+
+
+class WatchedExport(ContinuableJob, BatchJob):
+    sensitive_arguments = ["key_file"]
+
+    class Meta:
+        proxy = True
+
+    def perform(self, source: File, key_file: File | None = None) -> None:
+        @self.step
+        def export(step):
+            step.output("page.html").write(source.read().upper())

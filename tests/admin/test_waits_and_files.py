@@ -1,0 +1,106 @@
+"""Events, child jobs and files, on a job's page."""
+
+import re
+
+import pytest
+from django.core.files.base import ContentFile
+
+from django_continuations.models import BatchJob
+from django_continuations.testing import run_enqueued_jobs
+from tests.admin.visiting import LIST, buttons, confirm, listed, run, said, status_of, text, url
+from tests.testapp.jobs.watched import WatchedApproval, WatchedEcho, WatchedExport, WatchedParent
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def waiting(job_type, *args, **kwargs):
+    job = job_type.enqueue(*args, **kwargs)
+    run_enqueued_jobs()
+    return job
+
+
+def test_the_awaited_event_is_named_and_can_be_sent_with_a_value(admin_client):
+    job = waiting(WatchedApproval, "<ok>", api_token="hush-hush")
+    page = admin_client.get(url(job))
+    assert "Waiting for the event “<ok>********”." in text(page, "position")
+    assert "Waiting since just now" in text(page, "position")
+    form = admin_client.get(url(job, "send_event"))
+    assert "hush" not in page.text + form.text
+
+    assert "Enter a valid JSON." in text(
+        confirm(admin_client, form, name="<ok>********", value="x")
+    )
+    confirm(admin_client, form, name="<ok>********", value='{"amount": 5}')
+
+    assert "Event sent <ok>******** admin" in text(admin_client.get(url(job)), "requests")
+    job.send_event("<ok>hush-hush", 2)
+    run_enqueued_jobs()
+    assert BatchJob.objects.get().state == {"answers": [{"amount": 5}, 2]}
+
+
+def test_a_form_answers_only_the_wait_that_it_showed(admin_client):
+    job = waiting(WatchedApproval)
+    form, other_tab = (admin_client.get(url(job, "send_event")) for _ in range(2))
+
+    responses = []
+    for each in (form, form, other_tab):
+        responses.append(confirm(admin_client, each, name="approved"))
+        run_enqueued_jobs()
+
+    assert job.events.filter(kind="event_sent").count() == 1
+    assert "has changed since the page showed it" in said(responses[-1])[-1]
+
+
+def test_a_viewer_can_neither_send_nor_wake(staff):
+    job, client = waiting(WatchedApproval), staff("view_batchjob")
+
+    assert buttons(client.get(url(job))) == []
+    for action in ("send_event", "wake"):
+        assert client.post(url(job, action), {"post": "yes", "name": "approved"}).status_code == 403
+
+
+def test_a_parent_counts_its_children_and_links_to_the_failed(admin_client):
+    job = waiting(WatchedParent)
+    run_enqueued_jobs()
+    failed = WatchedEcho.objects.get()
+
+    page = admin_client.get(url(job))
+
+    assert "Waiting for its child jobs: 1 of 3 finished." in text(page, "position")
+    assert "1 child job has failed." in text(page)
+    assert "1 Failed 1 Enqueued 1 Succeeded Watched echo" in text(page, "children")
+    assert url(failed) in page.text
+    assert "hush" not in page.text
+    assert listed(admin_client.get(LIST)) == [job.pk]
+    by_status = admin_client.get(LIST, {"parent": job.pk, "status__exact": "failed"})
+    assert listed(by_status) == [failed.pk]
+
+
+def test_a_child_leads_to_its_parent_and_offers_what_may_be_asked_of_it(admin_client):
+    job = waiting(WatchedParent)
+    run_enqueued_jobs()
+    failed, asking = WatchedEcho.objects.get(), WatchedApproval.objects.get()
+
+    page = admin_client.get(url(failed))
+    admin_client.post(url(failed, "resume"))
+
+    assert f"Watched parent #{job.pk}" in text(page, "position")
+    assert buttons(page) == ["resume"]
+    assert status_of(failed) == "enqueued"
+    assert buttons(admin_client.get(url(asking))) == ["send_event"]
+
+
+def test_files_are_for_those_who_may_view_the_job_unless_they_are_secrets(staff):
+    source, key = ContentFile(b"<b>a", "in.csv"), ContentFile(b"hush", "id.pem")
+    job, viewer = run(WatchedExport, source, key), staff("view_watchedexport")
+
+    page = viewer.get(url(job))
+    links = re.findall(r'href="([^"]*/files/\d+/)"', page.text)
+    downloads = [viewer.get(link) for link in links]
+
+    assert text(page, "files") == "Files Input in.csv Output page.html"
+    assert [each.getvalue() for each in downloads] == [b"<b>a", b"<B>A"]
+    assert all(each["Content-Disposition"].startswith("attachment") for each in downloads)
+    assert viewer.get(url(job, "files/2")).status_code == 404
+    assert staff("view_watchedecho").get(links[0]).status_code == 404
+    assert staff().get(links[0]).status_code == 403
