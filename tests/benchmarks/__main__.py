@@ -32,6 +32,9 @@ BENCHMARKS = {
     "growth": ("costs:growth", {}),
     "throttle": ("deploys:throttle", {}),
     "upgrade": ("deploys:upgrade", {}),
+    "reading": ("files:reading", {}),
+    "writing": ("files:writing", {}),
+    "workbooks": ("files:workbooks", {}),
     "admin": ("pages:admin", {"stack": "admin"}),
     "starting": ("pages:starting", {"stack": "admin"}),
 }

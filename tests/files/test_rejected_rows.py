@@ -5,7 +5,9 @@ import io
 from datetime import date
 
 import pytest
+from django import forms
 from django.core.files.base import ContentFile
+from django.utils import translation
 
 from django_continuations import Spreadsheet
 from django_continuations.testing import assert_resumable
@@ -105,3 +107,17 @@ def test_a_skipped_batch_rejects_all_its_rows_and_a_skipped_item_only_its_own(en
 def test_refused_rows_do_not_count_towards_a_limit():
     content = "name,amount\nA,1\n" + "B,x\n" * 150
     assert copy(content)["rejected.csv"].count(b"Enter a number") == 150
+
+
+def test_a_typed_number_comes_back_in_the_notation_of_a_localized_field(one_step):
+    class Row(forms.Form):
+        n = forms.DecimalField(localize=True, min_value=2)
+
+    @one_step
+    def job(self, step):
+        with translation.override("de"):
+            rows = Spreadsheet(ContentFile(workbook(["n"], [1.234], [3])), form=Row)
+            for _ in step.iterate(rows):
+                pass
+
+    assert rows_of(finish(job))[1][-1] == "1,234"

@@ -51,6 +51,11 @@ class RowForm:
             if (name in self._numbers or _is(field, *_DATES)) and not _states_notation(field)
         }
 
+    def localized_notations(self) -> dict[str, str]:
+        """Return the notation of each number that follows the active language."""
+        notation = NUMBERS.names[formats.get_format("DECIMAL_SEPARATOR") == ","]
+        return {name: notation for name in sorted(self._numbers) if self._fields[name].localize}
+
     def cleaner(
         self, header: list[str], positions: Mapping[str, int], notations: Mapping[str, str | None]
     ) -> Callable[[list[str]], dict[str, Any] | NoItem]:
@@ -109,8 +114,6 @@ def _states_notation(field: forms.Field) -> bool:
 def _reader(field: Any, notation: str | None) -> Callable[[str], Any]:
     if _is(field, *_NUMBERS):
         mark = formats.get_format("DECIMAL_SEPARATOR") if field.localize else "."
-        if field.localize:
-            notation = NUMBERS.names[mark == ","]
         return partial(_number, notation, mark, getattr(field, "decimal_places", None))
     if _is(field, *_DATES):
         return partial(_date, field, _states_notation(field), notation)

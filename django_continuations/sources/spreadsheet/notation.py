@@ -87,7 +87,8 @@ def read_date(text: str) -> Readings:
         value = _date(year, month, number, suffix)
     elif found := _NAMED_MONTH.fullmatch(day):
         number = found["day"] or found["later_day"]
-        value = _date(found["year"], _month(found["month"]), number, suffix)
+        named = _month(found["month"], translation.get_language())
+        value = _date(found["year"], named, number, suffix)
     return value, value
 
 
@@ -114,9 +115,10 @@ def _date(year: str, month: str | int, day: str, suffix: str) -> str | None:
     return None
 
 
-def _month(word: str) -> int:
+@lru_cache(maxsize=256)
+def _month(word: str, site_language: str | None) -> int:
     """Find the month that starts with ``word``, in English or the site's language. Or return 0."""
-    for language in (None, translation.get_language()):
+    for language in (None, site_language):
         with translation.override(language):
             names = {number: str(name).lower() for number, name in MONTHS.items()}
         matches = [number for number, name in names.items() if name.startswith(word.lower())]

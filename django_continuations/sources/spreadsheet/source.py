@@ -135,8 +135,11 @@ class Spreadsheet(RowFile[dict[str, Any]]):
         # A deploy may have given the form another field, or put this source in a Csv's place.
         if not findings or not questions <= findings[0]["notations"].keys():
             findings = self._examine(records, layout)[2:]
-        table = self._table = Table(layout, self._wanted, bool(self._copy), **findings[0])
-        clean = self._form and self._form.cleaner(layout.header, positions, table.notations)
+        found = findings[0]
+        notations = found["notations"] | (self._form.localized_notations() if self._form else {})
+        table = Table(layout, self._wanted, bool(self._copy), found["fields"], notations)
+        self._table = table
+        clean = self._form and self._form.cleaner(layout.header, positions, notations)
 
         def read(place: Place, fields: list[str]) -> dict[str, Any] | NoItem:
             item = table.refusal(fields) or (clean or table.texts)(fields)

@@ -36,11 +36,16 @@ INSTALL_ADVICE = "needs the excel extra: pip install 'django-continuations[excel
 
 _LOCKED = "it is locked with a password. Save a copy that has none."
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
-_PIECE_END = re.compile(rb"</(?:\w{1,20}:)?(?:row|si)>")
+_PIECE_START = re.compile(rb"<(?:\w{1,20}:)?(?:row|si)[ >]")
 # Separators that XML doesn't allow, and that Python counts as spaces.
 _HIDE_BREAKS = str.maketrans("\r\n", "\x1d\x1e")
 _SHOW_BREAKS = str.maketrans("\x1d\x1e", "\r\n")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError, TypeError)
+# openpyxl lets through whatever a malformed part makes its code raise.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, SyntaxError),
+    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
+)
+_NEVER_READ = ("xl/calcChain", "xl/comments", "xl/externalLinks/", "xl/pivotCache/")
 
 
 class Sheet:
@@ -118,7 +123,7 @@ def _check_size(archive: zipfile.ZipFile) -> None:
     if sum(part.file_size for part in parts) > MAX_UNPACKED_BYTES:
         raise too_large(f"{MAX_UNPACKED_BYTES // MEGABYTE:,} MB when unpacked")
     for part in parts:
-        if not part.filename.endswith((".xml", ".rels")) or _is_never_read(part.filename):
+        if not part.filename.endswith((".xml", ".rels")) or part.filename.startswith(_NEVER_READ):
             continue
         is_sheet = "sheets/" in part.filename
         if not is_sheet and part.file_size > MAX_TEXT_BYTES:
@@ -126,17 +131,13 @@ def _check_size(archive: zipfile.ZipFile) -> None:
         piece = cells = rows = 0
         with archive.open(part) as data:
             for block in iter(partial(data.read, MEGABYTE), b""):
-                piece = 0 if _PIECE_END.search(block) else piece + len(block)
+                piece = 0 if _PIECE_START.search(block) else piece + len(block)
                 cells += block.count(b"<c ") + block.count(b"<c>")
                 rows += block.count(b"</row>")
                 if piece > MAX_PIECE_BYTES or b"<!ENTITY" in block:
                     raise too_large(f"{MAX_PIECE_BYTES // MEGABYTE} MB for one row or the styles")
                 if rows > MAX_SHEET_ROWS or cells > MAX_CELLS:
                     raise too_large(f"{MAX_SHEET_ROWS:,} rows or {MAX_CELLS:,} cells")
-
-
-def _is_never_read(name: str) -> bool:
-    return name.startswith(("xl/calcChain", "xl/pivotCache/", "xl/externalLinks/", "xl/charts/"))
 
 
 def too_large(limit: str) -> csv.Error:
@@ -155,7 +156,8 @@ def _choose(sheets: list[Any], wanted: str | int | None) -> Any:
 def _text(cell: Any) -> str:
     match value := cell.value:
         case str():
-            return TYPED + value if cell.data_type == "e" else value.translate(_HIDE_BREAKS)
+            text = value.replace("_x000D_", "\r").translate(_HIDE_BREAKS)
+            return TYPED + text if cell.data_type == "e" else text
         case bool():
             return str(value).upper()
         case int() | float():
