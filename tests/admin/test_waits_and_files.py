@@ -19,10 +19,18 @@ def waiting(job_type, *args, **kwargs):
     return job
 
 
+def parent_of_three():
+    """Its children have succeeded, failed at a second execution, and begun to wait."""
+    job = waiting(WatchedParent)
+    run_enqueued_jobs()
+    run_enqueued_jobs()
+    return job
+
+
 def test_the_awaited_event_is_named_and_can_be_sent_with_a_value(admin_client):
-    job = waiting(WatchedApproval, "<ok>", api_token="hush-hush")
+    job = waiting(WatchedApproval, "<ok>", api_token="hush-hush", timeout=7290)
     page = admin_client.get(url(job))
-    assert "Waiting for the event “<ok>********”." in text(page, "position")
+    assert "Waiting for the event “<ok>********”. It times out in 2 h" in text(page, "position")
     assert "Waiting since just now" in text(page, "position")
     form = admin_client.get(url(job, "send_event"))
     assert "hush" not in page.text + form.text
@@ -60,8 +68,7 @@ def test_a_viewer_can_neither_send_nor_wake(staff):
 
 
 def test_a_parent_counts_its_children_and_links_to_the_failed(admin_client):
-    job = waiting(WatchedParent)
-    run_enqueued_jobs()
+    job = parent_of_three()
     failed = WatchedEcho.objects.get()
 
     page = admin_client.get(url(job))
@@ -77,8 +84,7 @@ def test_a_parent_counts_its_children_and_links_to_the_failed(admin_client):
 
 
 def test_a_child_leads_to_its_parent_and_offers_what_may_be_asked_of_it(admin_client):
-    job = waiting(WatchedParent)
-    run_enqueued_jobs()
+    job = parent_of_three()
     failed, asking = WatchedEcho.objects.get(), WatchedApproval.objects.get()
 
     page = admin_client.get(url(failed))

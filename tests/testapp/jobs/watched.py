@@ -169,10 +169,12 @@ class WatchedApproval(ContinuableJob, BatchJob):
     class Meta:
         proxy = True
 
-    def perform(self, name: str = "approved", api_token: str = "") -> None:
+    def perform(
+        self, name: str = "approved", api_token: str = "", timeout: int | None = None
+    ) -> None:
         @self.step
         def ask(step):
-            self.state["answers"] = [step.wait_for_event(f"{name}{api_token}", timeout=7230)]
+            self.state["answers"] = [step.wait_for_event(f"{name}{api_token}", timeout=timeout)]
             self.state["answers"] += [step.wait_for_event(f"{name}{api_token}")]
 
 
