@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from django.db.models import Model, Q, QuerySet
+from django.db.models import F, Model, OrderBy, Q, QuerySet
 
 from django_continuations import db, display
 
@@ -49,6 +49,11 @@ def newest(rows: QuerySet[Row], column: str, value: Any) -> QuerySet[Row]:
     lookups = ("gte", "lte") if db.connection().vendor == "postgresql" else ("exact",)
     matching = rows.filter(**{f"{column}__{lookup}": value for lookup in lookups})
     return matching.order_by(f"-{column}", "-id")
+
+
+def newest_sorted() -> OrderBy:
+    """Order newest first in a way that no index has, so that a filter's own index is used."""
+    return (F("id") + 0).desc()
 
 
 def count(rows: QuerySet[Any], limit: int = COUNT_LIMIT) -> Count:

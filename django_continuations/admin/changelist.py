@@ -8,7 +8,7 @@ from django.conf import settings
 from django.contrib.admin import SimpleListFilter
 from django.contrib.admin.views.main import ChangeList
 from django.core.paginator import Paginator
-from django.db.models import F, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
@@ -136,8 +136,7 @@ class JobChangeList(ChangeList):
         """Put the newest first, by way of a filter's index where there is one."""
         is_by_two_statuses = self.params.get(StatusFilter.parameter_name) == Status.RUNNING
         if is_by_two_statuses or ParentFilter.parameter_name in self.params:
-            # No index has this order, so the database finds the few rows first, and sorts them.
-            return [(F("id") + 0).desc(), "-id"]
+            return [queries.newest_sorted(), "-id"]
         for each in (StatusFilter, TypeFilter):
             if each.parameter_name in self.params:
                 return [f"-{each.column}", "-id"]

@@ -122,7 +122,11 @@ def _log_context(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
 def _children_context(job: BatchJob) -> dict[str, Any]:
     children = BatchJob.objects.filter(parent_job=job.pk, parent_step_index__isnull=False)
     counts = dict(children.values_list("status").annotate(Count("id")))
-    failed = children.filter(status=Status.FAILED).defer(*BULKY_COLUMNS).order_by("id")
+    failed = (
+        children.filter(status=Status.FAILED)
+        .defer(*BULKY_COLUMNS)
+        .order_by(queries.newest_sorted())
+    )
     return {
         "child_counts": [(status, counts[status]) for status in STATUS_ORDER if status in counts],
         "failed_children": summarize(list(failed[:PAGE_SIZE])) if Status.FAILED in counts else [],

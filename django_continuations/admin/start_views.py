@@ -58,8 +58,6 @@ def start_type_view(admin: BaseJobAdmin, request: HttpRequest, name: str) -> Htt
     except forms.UnsupportedParameterError as error:
         return admin.render(request, "start_type", {**context, "refusal": str(error)})
 
-    # Keeps the values out of Django's error reports.
-    request.sensitive_post_parameters = "__ALL__"  # type: ignore[attr-defined]
     like = admin.find_job(request, request.GET["like"]) if "like" in request.GET else None
     if like and like.type != name:
         raise Http404(_("That job is of another type."))

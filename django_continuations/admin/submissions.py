@@ -38,6 +38,8 @@ def acts_once(view: View) -> View:
 
     @wraps(view)
     def wrapper(admin: Any, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        # Keeps the values, which may be secrets, out of Django's error reports.
+        vars(request)["sensitive_post_parameters"] = "__ALL__"
         if not request.POST.get(KEY_INPUT):
             return view(admin, request, *args, **kwargs)
         key = _digest([request.user.pk, request.path, request.POST[KEY_INPUT]])[:32]
