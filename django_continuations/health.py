@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from django_continuations.db import Clock
@@ -20,7 +20,7 @@ class Report:
     dead: QuerySet[BatchJob]
     """Jobs and shares whose process is gone, and that no worker has recovered yet."""
     overdue: QuerySet[BatchJob]
-    """Jobs and shares that should have started by now."""
+    """Jobs and shares that should have started by now or, if running, reached a checkpoint."""
 
     @property
     def ok(self) -> bool:
@@ -41,8 +41,11 @@ def report(*, overdue_after: timedelta = OVERDUE_AFTER) -> Report:
         # Workers that lack its type put it off again and again, so its own times stay fresh.
         | Q(waiting_for=WaitingFor.CODE, created_at__lte=timezone.now() - overdue_after)
     )
+    # A job that runs its shares or children inline has its checkpoints in theirs.
+    waits_for_others = Exists(running.filter(parent_job=OuterRef("pk")))
+    stalled = Q(~waits_for_others, status=Status.RUNNING, heartbeat_at__lte=late)
     return Report(
         failed=jobs.filter(status=Status.FAILED, parent_job=None),
         dead=running.filter(execution_token__in=dead_tokens),
-        overdue=jobs.filter(overdue, status=Status.ENQUEUED),
+        overdue=jobs.filter(Q(overdue, status=Status.ENQUEUED) | stalled),
     )

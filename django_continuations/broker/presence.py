@@ -19,7 +19,6 @@ class Presence:
     def __init__(self, queue_name: str, token: str) -> None:
         # Which run of the Redis server has the subscription, or "" while there is none.
         self.run = ""
-        self.is_evicted = False
         self._queue_name = queue_name
         self._token = token
         self._connection: Any = None
@@ -44,14 +43,15 @@ class Presence:
         if not self.run:
             self.close()
 
-    def listen(self) -> None:
-        """Notice an eviction or a dropped connection, without waiting for either."""
+    def listen(self) -> bool:
+        """Notice a dropped connection, and tell whether an ``alert`` has come. It never waits."""
         try:
             if self.run and self._connection.can_read():
                 self._read()
-                self.is_evicted = True
+                return True
         except RedisError:
             self.close()
+        return False
 
     def close(self) -> None:
         """In a forked child, this closes only the child's copy of the socket."""
@@ -83,10 +83,10 @@ class Subscriptions:
         return None
 
 
-def evict(queue_name: str, token: str) -> None:
-    """Tell an execution that it is losing its job, sooner than its next heartbeat would."""
+def alert(queue_name: str, token: str) -> None:
+    """Have an execution ask SQL whether it still has its job, sooner than it otherwise would."""
     with suppress(RedisError):
-        _redis(queue_name).publish(_channel(token), "evicted")
+        _redis(queue_name).publish(_channel(token), "alert")
 
 
 def _redis(queue_name: str) -> Any:

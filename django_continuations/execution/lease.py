@@ -1,40 +1,27 @@
 """Keeps an execution's lease while its job is slow to save, and finds out if it was replaced."""
 
-import os
-import socket
-import sys
 import threading
-from contextlib import suppress
 from math import inf
 from time import monotonic
-from traceback import walk_stack
 from types import FrameType
-from typing import Any, Protocol
 
 from django.db import Error, connections
 
 from django_continuations import conf, db, forks
-from django_continuations.execution.context import WorkerContext
 from django_continuations.execution.pacing import TICK_SECONDS
+from django_continuations.execution.store import ProgressStore
 from django_continuations.recovery import db_sessions, liveness
 
-# A connection is given up when this many heartbeats in a row find that only its client is busy.
-SILENT_HEARTBEATS = 3
-
-
-class Store(Protocol):
-    job: Any
-    token: str
-    beat_at: float
-    is_replaced: bool
+# A takeover's alert comes before its commit, so the execution keeps asking for this long.
+ALERT_SECONDS = 1.0
 
 
 class LeaseKeeper:
     """Made in the job's thread. ``keep`` is then called often, in another."""
 
-    def __init__(self, store: Store, context: WorkerContext) -> None:
+    def __init__(self, store: ProgressStore) -> None:
         self._store = store
-        self._context = context
+        self._context = context = store.context
         self._liveness = liveness.strategy()
         self._interval = self._liveness.heartbeat_seconds()
         self._connection = db.connection()
@@ -45,16 +32,16 @@ class LeaseKeeper:
         # When ``_run`` changed, until a heartbeat has recorded it.
         self._changed_at = monotonic() if self._run else -inf
         self._due_at = monotonic() + 2 * TICK_SECONDS
+        self._alert_ends = -inf
         self._open_call: FrameType | None = None
-        self._silent_heartbeats = 0
+        self._silent_since = inf
 
     def keep(self) -> None:
         store, presence = self._store, self._context.presence
         with forks.delayed():
             self._context.poll_redis()
-            if presence:
-                presence.listen()
-                store.is_replaced |= presence.is_evicted
+            if presence and presence.listen():
+                self._alert_ends = monotonic() + ALERT_SECONDS
             if self._is_visible and not store.is_replaced and self._is_due():
                 self._send_heartbeat()
             if presence:
@@ -67,7 +54,8 @@ class LeaseKeeper:
             self._run, self._changed_at = run, now if run else inf
             self._due_at = now + (2 * TICK_SECONDS if run else 0)
         saved_at = self._store.beat_at if self._liveness.saves_extend_lease else -inf
-        return now >= self._due_at and saved_at < max(now - self._interval, self._changed_at)
+        is_stale = saved_at < max(now - self._interval, self._changed_at)
+        return now < self._alert_ends or (now >= self._due_at and is_stale)
 
     def _send_heartbeat(self) -> None:
         store = self._store
@@ -86,23 +74,12 @@ class LeaseKeeper:
 
     def _give_up_silent_connection(self) -> None:
         """Make the job's call fail if it awaits an answer that the server is not working on."""
-        previous, self._open_call = self._open_call, self._database_call()
+        previous = self._open_call
+        self._open_call = db_sessions.open_call(self._connection, self._thread_id)
         is_waiting = previous is not None and previous is self._open_call
         if not is_waiting or db_sessions.is_executing(self._store.token):
-            self._silent_heartbeats = 0
+            self._silent_since = inf
             return
-        self._silent_heartbeats += 1
-        if self._silent_heartbeats >= SILENT_HEARTBEATS:
-            with suppress(Exception):
-                descriptor = os.dup(self._connection.connection.fileno())
-                with socket.socket(fileno=descriptor) as link:
-                    link.shutdown(socket.SHUT_RDWR)
-
-    def _database_call(self) -> FrameType | None:
-        """Return the frame in which the job's thread has called its database's driver, if any."""
-        for frame, _ in walk_stack(sys._current_frames()[self._thread_id]):
-            if frame.f_code.co_name in ("_execute", "_executemany", "_commit", "_rollback"):
-                caller = frame.f_locals.get("self")
-                if getattr(caller, "db", caller) is self._connection:
-                    return frame
-        return None
+        self._silent_since = min(self._silent_since, monotonic())
+        if monotonic() - self._silent_since > conf.lease() / 3:
+            db_sessions.sever(self._connection)

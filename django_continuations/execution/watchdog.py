@@ -39,7 +39,7 @@ class Watchdog:
         self._continuation = continuation
         self._abandon = abandon
         self._context = store.context
-        self._lease = LeaseKeeper(store, self._context)
+        self._lease = LeaseKeeper(store)
         self._pid = os.getpid()
         self._thread_id = threading.get_ident()
         timeout = conf.of(store.job, "stall_timeout")

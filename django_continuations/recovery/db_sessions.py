@@ -5,8 +5,13 @@ takes the job over.
 """
 
 import logging
+import os
+import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from traceback import walk_stack
+from types import FrameType
 from typing import Any, NamedTuple
 
 from django.db import Error, connections
@@ -20,7 +25,8 @@ logger = logging.getLogger("django_continuations")
 class _Statements(NamedTuple):
     mark: str
     unmark: str
-    # Each marked session that may hold locks, and whether it is running a statement.
+    # Each marked session that may hold locks, and whether it is running a statement. A copy of
+    # the database on the same server has the same tokens.
     find: str
     end: str
 
@@ -32,16 +38,22 @@ _STATEMENTS = {
         mark=f"SELECT set_config('application_name', left({_OWN_NAME}, 26) || %s, false)",
         unmark=f"SELECT set_config('application_name', {_OWN_NAME}, false), %s",
         find="SELECT pid, state NOT LIKE 'idle%%' FROM pg_stat_activity"
-        " WHERE right(application_name, 37) = %s AND state <> 'idle' AND pid <> pg_backend_pid()",
+        " WHERE right(application_name, 37) = %s AND state <> 'idle'"
+        " AND datname = current_database() AND pid <> pg_backend_pid()",
         end="SELECT pg_terminate_backend(%s)",
     ),
     "mysql": _Statements(
         mark="SELECT GET_LOCK(CONCAT(%s, CONNECTION_ID()), 0)",
         unmark="SELECT RELEASE_LOCK(CONCAT(%s, CONNECTION_ID()))",
         find="SELECT id, command <> 'Sleep' FROM information_schema.processlist"
-        " WHERE IS_USED_LOCK(CONCAT(%s, id)) AND id <> CONNECTION_ID()",
+        " WHERE IS_USED_LOCK(CONCAT(%s, id)) AND db = DATABASE() AND id <> CONNECTION_ID()",
         end="KILL %s",
     ),
+}
+
+# Methods of Django's connections and cursors. The drivers share no way to ask about this.
+_CALLS_TO_THE_SERVER = {
+    *("_execute", "_executemany", "_commit", "_rollback", "_set_autocommit", "is_usable"),
 }
 
 # What a forked child has from its parent. Left to be collected, it would be closed for both.
@@ -89,6 +101,22 @@ def is_executing(token: str) -> bool:
     """Tell whether the server is running a statement for the execution."""
     with _finding(token) as sessions:
         return any(is_active for _, is_active in sessions)
+
+
+def open_call(connection: Any, thread_id: int) -> FrameType | None:
+    """Return the frame in which another thread is waiting for this connection's server, if any."""
+    for frame, _ in walk_stack(sys._current_frames()[thread_id]):
+        if frame.f_code.co_name in _CALLS_TO_THE_SERVER:
+            caller = frame.f_locals.get("self")
+            if getattr(caller, "db", caller) is connection:
+                return frame
+    return None
+
+
+def sever(connection: Any) -> None:
+    """Make another thread's call on this connection fail at once, as if the server had gone."""
+    with suppress(Exception), socket.socket(fileno=os.dup(connection.connection.fileno())) as link:
+        link.shutdown(socket.SHUT_RDWR)
 
 
 def close_all() -> None:

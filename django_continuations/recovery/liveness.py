@@ -103,7 +103,7 @@ class ServerLiveness:
         db_sessions.end(token)
         owned = BatchJob.objects.filter(status=Status.RUNNING, execution_token=token)
         for queue_name in owned.exclude(runs_inline=True).values_list("queue_name", flat=True):
-            presence.evict(queue_name, token)
+            presence.alert(queue_name, token)
 
 
 def strategy() -> SQLiteLiveness | ServerLiveness:

@@ -23,7 +23,7 @@ from django_continuations.broker import messages
 from django_continuations.models import BatchJob
 from django_continuations.recovery import db_sessions, liveness, takeover
 from django_continuations.workers import rq_compat, sweeper, task
-from django_continuations.workers.companion import REDIS_IS_AWAY, Companion, patience
+from django_continuations.workers.companion import REDIS_IS_AWAY, Companion
 
 if TYPE_CHECKING:
     Base = rq.Worker
@@ -94,6 +94,8 @@ class ContinuationsWorkerMixin(Base):
             del task.shared_states[self.name]
 
     def fork_work_horse(self, job: Job, queue: rq.Queue) -> None:
+        # Every horse would share a socket that the worker's own code, or a callback, has opened.
+        db_sessions.close_all()
         if self._job_id is None:
             super().fork_work_horse(job, queue)
             return
@@ -137,7 +139,7 @@ class ContinuationsWorkerMixin(Base):
         shared = task.shared_states.get(self.name)
         job_id = messages.job_id(command.get("job_id") or "")
         if shared and job_id and job_id == self._job_id and command["command"] == "stop-job":
-            self._call(_pause, job_id, wait=patience())
+            self._call(_pause, job_id, wait=task.patience())
             deadline = time.monotonic() + conf.lease() / 6
             while task.shared_states.get(self.name) is shared and time.monotonic() < deadline:
                 time.sleep(0.05)
@@ -231,7 +233,7 @@ class ContinuationsWorkerMixin(Base):
 
     def _sweep_now(self) -> None:
         if self._swept_queue:
-            self._call(sweeper.sweep_now, self._swept_queue, wait=patience())
+            self._call(sweeper.sweep_now, self._swept_queue, wait=task.patience())
 
     def _call_for_horse(self, function: Callable[[int, str], object], *, wait: float) -> None:
         if token := task.shared_states[self.name].token.decode():
@@ -245,8 +247,7 @@ class ContinuationsWorkerMixin(Base):
             function(*args)
         except Exception as error:
             logger.warning("The worker's call of %s failed: %r", function.__name__, error)
-        # Every horse would share the socket.
-        db_sessions.close_all()
+            db_sessions.close_all()
 
 
 class Worker(ContinuationsWorkerMixin, rq.Worker):

@@ -27,6 +27,7 @@ from django_continuations.db import TRANSIENT_ERRORS
 from django_continuations.recovery import db_sessions
 from django_continuations.transitions import executions
 from django_continuations.workers.sweeper import Sweeper
+from django_continuations.workers.task import patience
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -178,8 +179,3 @@ class _SweepLoop:
             self._term.submit(connections.close_all)
             self._term.shutdown(wait=False)
             self._term, self._sweep, self._sweeper = None, None, Sweeper(self._queue_name)
-
-
-def patience() -> float:
-    """Return how long the database may take over one piece of the worker's own work."""
-    return max(conf.lease() / 3, 3)

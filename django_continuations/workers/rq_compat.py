@@ -37,7 +37,8 @@ def stop_command_thread(worker: rq.Worker) -> None:
 def register_again(worker: rq.Worker) -> None:
     """Return to RQ's list of workers if Redis has lost it."""
     if not worker.connection.sismember(worker.redis_workers_keys, worker.key):
-        worker.connection.hset(worker.key, mapping={**worker.serialize(), "state": worker.state})
+        fields = {**worker.serialize(), "state": worker.get_state()}
+        worker.connection.hset(worker.key, mapping=fields)
         worker_registration.register(worker)
 
 

@@ -156,6 +156,7 @@ class Sweeper:
             error = ExecutionLostError(f"Workers took the job, but could not start it: {cause}")
             error.add_note(traceback)
             executions.fail_unclaimed(message.job_id, error)
+            self._redis.delete(key)
 
     def _has_lasted(self, suspect: Hashable, seconds: float) -> bool:
         """Tell whether every sweep for this long has seen it, so that it is no passing delay."""

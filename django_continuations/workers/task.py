@@ -5,8 +5,9 @@ import logging
 import mmap
 import os
 import signal
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from time import monotonic
 from types import FrameType
 from typing import Self
@@ -14,14 +15,15 @@ from typing import Self
 from redis import RedisError
 from rq import get_current_job
 
-from django_continuations import forks
+from django_continuations import conf, db, forks
 from django_continuations.broker import messages
 from django_continuations.broker.presence import Presence
 from django_continuations.db import TRANSIENT_ERRORS
 from django_continuations.execution import runner
-from django_continuations.execution.context import WorkerContext, handling
+from django_continuations.execution.context import WorkerContext, handling, repeating
 from django_continuations.models import BatchJob
 from django_continuations.recovery import db_sessions
+from django_continuations.transitions import executions
 from django_continuations.workers import rq_compat
 
 logger = logging.getLogger("django_continuations")
@@ -66,17 +68,37 @@ def deliver(job_id: int) -> None:
 
 
 def _execute(job_id: int, context: WorkerContext, queue_name: str) -> None:
-    db_sessions.close_dropped()
     with (
         runner.new_token() as token,
         closing(Presence(queue_name, token)) as context.presence,
         forks.in_child(context.presence.close),
-        db_sessions.marked(token, reused=not context.disposable),
+        ExitStack() as stack,
     ):
         _watch_worker(context, queue_name, token)
         # Before the claim, so that even an early death is seen from other machines.
         context.presence.subscribe()
-        runner.execute(job_id, context, token)
+        with _giving_up_on_the_database():
+            db_sessions.close_dropped()
+            stack.enter_context(db_sessions.marked(token, reused=not context.disposable))
+            claim = executions.claim(job_id, token, context.worker_name)
+        if claim:
+            runner.Runner(claim, context).run()
+
+
+def _giving_up_on_the_database() -> AbstractContextManager[None]:
+    """Bound the wait for a claim: the message has no timeout, and other jobs wait behind it."""
+    connection, thread_id = db.connection(), threading.get_ident()
+
+    def give_up() -> None:
+        if db_sessions.open_call(connection, thread_id):
+            db_sessions.sever(connection)
+
+    return repeating(patience(), give_up)
+
+
+def patience() -> float:
+    """Return how many seconds the database may take over a piece of the worker's own work."""
+    return max(conf.lease() / 3, 3)
 
 
 def _watch_worker(context: WorkerContext, queue_name: str, token: str) -> None:

@@ -5,7 +5,9 @@ from django.db.models import F
 from django.utils import timezone
 
 from django_continuations import health
+from django_continuations.execution import runner
 from django_continuations.models import BatchJob
+from django_continuations.transitions import executions
 from tests.testapp.jobs.operated import OperatedCount
 
 pytestmark = pytest.mark.django_db
@@ -50,3 +52,15 @@ def test_a_job_that_workers_keep_putting_off_for_its_unknown_type_becomes_overdu
     BatchJob.objects.update(waiting_for="code")
     let_pass(minutes=20)
     assert list(health.report().overdue) == [job]
+
+
+def test_a_running_job_that_reaches_no_checkpoint_becomes_overdue():
+    job = OperatedCount.enqueue()
+    with runner.new_token() as token:
+        executions.claim_inline(job.pk, token, None)
+        assert health.report().ok
+
+        BatchJob.objects.update(heartbeat_at=F("heartbeat_at") - 16 * 60)
+
+        assert health.report().counts() == {"failed": 0, "dead": 0, "overdue": 1}
+        assert health.report(overdue_after=timedelta(hours=1)).ok

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import tempfile
 import time
 from datetime import timedelta
 
@@ -88,4 +89,11 @@ class QueryLogging(workers.Worker):
             connection.execute_wrappers[:] = [log]
 
         connection_created.connect(watch)
+        return super().work(**options)
+
+
+class NoTemporaryDirectory(workers.Worker):
+    def work(self, **options):
+        # What tempfile finds in a container whose root is read-only.
+        tempfile.tempdir, tempfile._candidate_tempdir_list = None, list
         return super().work(**options)

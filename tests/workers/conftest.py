@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.network import Link
 from tests.testapp.jobs.fleet import ARRIVED, FAULT, FINISH
 
 
@@ -13,3 +14,15 @@ def _clear_flags():
 def other_host(tmp_path_factory):
     """Return a function that makes the environment of a host whose lock files no other sees."""
     return lambda **more: {"TMPDIR": str(tmp_path_factory.mktemp("host")), **more}
+
+
+@pytest.fixture
+def database_link(database_server):
+    with Link(database_server.port) as link:
+        yield link
+
+
+@pytest.fixture
+def redis_link(redis):
+    with Link(redis.port) as link:
+        yield link

@@ -82,6 +82,8 @@ def test_another_host_recovers_a_job_without_waiting_for_the_lease(workers, othe
 
     wait_until(lambda: ARRIVED)
     assert outcomes(job) == ["lost", "running"]
+    lost = job.events.get(kind="lost")
+    assert lost.execution.started_at < lost.last_heartbeat_at < lost.created_at
 
 
 def test_without_a_transaction_a_crash_repeats_little_and_skips_nothing(workers):

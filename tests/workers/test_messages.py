@@ -70,6 +70,38 @@ def test_a_message_replayed_after_the_end_does_nothing(workers):
     assert rq_failures() == []
 
 
+def test_a_message_that_the_first_release_left_in_redis_finishes(workers):
+    with messages.muted():
+        job = FleetNote.enqueue()
+    # Spelt out, since messages in Redis keep these names whatever the code comes to call them.
+    message = django_rq.get_queue().enqueue(
+        "django_continuations.queues.delivery.deliver",
+        job.pk,
+        job_id=f"continuation-{job.pk}-{job.message_key}",
+        job_timeout=-1,
+    )
+
+    workers.burst()
+
+    assert message.is_finished
+    assert outcomes(job) == ["succeeded"]
+    assert django_rq.get_queue().finished_job_registry.get_job_ids() == [message.id]
+
+
+def test_a_job_whose_messages_keep_failing_before_the_claim_fails_with_that_error(workers):
+    job = FleetNote.enqueue()
+
+    worker = workers.start("--serializer", "rq.serializers.JSONSerializer")
+
+    wait_for(job, "failed")
+    assert "DeserializationError" in job.errors.get().message
+    assert rq_failures() == []
+    worker.stop()
+    job.resume()
+    workers.burst()
+    wait_for(job, "succeeded")
+
+
 def test_resume_pressed_twice_makes_one_execution(workers):
     job = FleetNote.enqueue()
     job.pause()
