@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from traceback import walk_stack
 from types import FrameType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from django.db import Error, connections
 from django.db.backends.signals import connection_created
@@ -56,12 +57,16 @@ _CALLS_TO_THE_SERVER = {
     *("_execute", "_executemany", "_commit", "_rollback", "_set_autocommit", "is_usable"),
 }
 
+_sockets: WeakKeyDictionary[Any, tuple[Any, int]] = WeakKeyDictionary()
+
 # What a forked child has from its parent. Left to be collected, it would be closed for both.
 _inherited: list[object] = []
 
 
 def mark(token: str) -> None:
     """Mark this thread's session as one of the execution's."""
+    db.connection().ensure_connection()
+    _note_socket(db.connection())
     _run("mark", _label(token))
 
 
@@ -115,8 +120,10 @@ def open_call(connection: Any, thread_id: int) -> FrameType | None:
 
 def sever(connection: Any) -> None:
     """Make another thread's call on this connection fail at once, as if the server had gone."""
-    with suppress(Exception), socket.socket(fileno=os.dup(connection.connection.fileno())) as link:
-        link.shutdown(socket.SHUT_RDWR)
+    driver, descriptor = _sockets.get(connection, (None, -1))
+    if driver is not None and driver is connection.connection:
+        with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as link:
+            link.shutdown(socket.SHUT_RDWR)
 
 
 def close_all() -> None:
@@ -130,6 +137,7 @@ def close_all() -> None:
 
 def close_dropped() -> None:
     for connection in connections.all(initialized_only=True):
+        _note_socket(connection)
         if connection.connection and not connection.in_atomic_block and not connection.is_usable():
             connection.close()
 
@@ -158,6 +166,12 @@ def _finding(token: str) -> Iterator[list[Any]]:
         yield _run("find", _label(token))
         # Also in a caller's transaction, this brings the role back.
         connection.set_rollback(True)
+
+
+def _note_socket(connection: Any) -> None:
+    # mysqlclient won't say while a call is waiting. SQLite has none, nor has a closed connection.
+    with suppress(Exception):
+        _sockets[connection] = connection.connection, connection.connection.fileno()
 
 
 def _label(token: str) -> str:

@@ -157,8 +157,9 @@ def test_a_claim_that_waits_for_a_lock_gives_way_to_the_plain_job_behind_it(work
 @pytest.mark.databases("sqlite")
 def test_an_idle_worker_outlasts_a_redis_that_is_out_of_memory(workers, redis):
     worker = workers.start(settings=quick_sweeps)
+    errors = redis.client.info("stats")["total_error_replies"]
     redis.client.config_set("maxmemory", 1)
-    wait_until(lambda: redis.client.info("errorstats").get("errorstat_OOM", {}).get("count", 0) > 3)
+    wait_until(lambda: redis.client.info("stats")["total_error_replies"] > errors + 3)
     redis.client.config_set("maxmemory", 0)
 
     run_plain_job()
@@ -177,7 +178,8 @@ def test_the_keys_and_channels_that_the_docs_name_are_enough(workers, redis):
     workers.start(settings={"RQ_QUEUES": {"default": queue}})
 
     wait_for(job, "succeeded")
-    assert redis.client.acl_log() == []
+    # RQ itself tries CLIENT LIST, and does without.
+    assert {entry["object"] for entry in redis.client.acl_log()} <= {"client|list"}
 
 
 @pytest.mark.databases("sqlite")
