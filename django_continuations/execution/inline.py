@@ -34,7 +34,9 @@ def start(job: BatchJob) -> BatchJobExecution:
 def resume(job: BatchJob, actor: str) -> BatchJobExecution:
     migrating.refuse_live_models("resume_now()")
     refuse_transaction("resume_now()")
-    target = job.parent_job or job
+    target = job
+    while target.parent_job:
+        target = target.parent_job
     takeover.recover_family(target)
     with _pausing_on_signals() as context:
         last = _run(
@@ -94,7 +96,7 @@ def _run(context: WorkerContext, claim_with: Callable[[str], Claim]) -> BatchJob
     with new_token() as token:
         claim = _claim_in_turn(context, lambda: claim_with(token))
         while True:
-            runner.Runner(claim, context).run(_wait_and_run_shares)
+            runner.Runner(claim, context).run(_run_children_and_wait)
             job = BatchJob.objects.filter(pk=claim.job.pk, execution_token=token).first()
             if job is None:
                 return claim.execution
@@ -114,23 +116,25 @@ def _claim_in_turn(context: WorkerContext, claim: Callable[[], Claim]) -> Claim:
     raise KeyboardInterrupt
 
 
-def _wait_and_run_shares(parent: Runner) -> None:
-    job, flush = parent.job, parent.continuation.flush
-    if parent.context.stopping:
+def _run_children_and_wait(current: Runner) -> None:
+    """Do what workers would do between two executions of a job."""
+    job, flush = current.job, current.continuation.flush
+    if current.context.stopping:
         flush()
-    while job.run_after and (left := (job.run_after - timezone.now()).total_seconds()) > 0:
+    unfinished = children.of(job).exclude(status=Status.SUCCEEDED).values_list("id", flat=True)
+    if job.current_step and unfinished:
+        for child in unfinished:
+            current.store.save_soon()
+            flush()
+            _run(current.context, partial(executions.claim_inline, child, actor=None))
+        current.store.save_soon()
         flush()
-        time.sleep(min(left, TICK_SECONDS))
-    if not job.is_shared_out:
-        return
-    for share in children.of(job).exclude(status=Status.SUCCEEDED).values_list("id", flat=True):
-        parent.store.save_soon()
+        if failure := children.failure(job):
+            raise failure
+    while not executions.end_inline_wait(job):
         flush()
-        _run(parent.context, partial(executions.claim_inline, share, actor=None))
-    parent.store.save_soon()
-    flush()
-    if failure := children.failure(job):
-        raise failure
+        left = (job.run_after - timezone.now()).total_seconds() if job.run_after else TICK_SECONDS
+        time.sleep(min(max(left, 0), TICK_SECONDS))
 
 
 @contextmanager

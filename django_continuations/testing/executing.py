@@ -9,6 +9,8 @@ from django_continuations.broker import messages
 from django_continuations.execution import inline, runner
 from django_continuations.execution.context import WorkerContext
 from django_continuations.models import BatchJob, BatchJobExecution, Status, WaitingFor
+from django_continuations.testing.events import Events, answer
+from django_continuations.transitions import children
 
 __tracebackhide__ = True
 
@@ -21,15 +23,20 @@ class EndlessError(AssertionError):
 
 
 def run_enqueued_jobs(
-    until_done: bool = False, *, max_rounds: int = MAX_ROUNDS
+    until_done: bool = False, *, max_rounds: int = MAX_ROUNDS, events: Events | None = None
 ) -> list[BatchJobExecution]:
     """Run one execution of each enqueued job, ignoring waits, and return the executions.
 
     With ``until_done``, repeat that until no job is enqueued, at most ``max_rounds`` times.
+    A job that waits for an event is left waiting, unless ``events`` has that one.
     """
     inline.refuse_transaction("run_enqueued_jobs()")
     jobs = BatchJob.objects.all()
-    ids = run_until_done(jobs, max_rounds) if until_done else run_round(jobs)
+    if until_done:
+        ids = run_until_done(jobs, max_rounds, events)
+    else:
+        answer(jobs, events)
+        ids = run_round(jobs)
     # Read again, so that each one's job is as it is now.
     executions = BatchJobExecution.objects.in_bulk(ids)
     return [executions[pk] for pk in ids if pk in executions]
@@ -37,7 +44,7 @@ def run_enqueued_jobs(
 
 def run_round(jobs: QuerySet[Any]) -> list[int]:
     """Run those of ``jobs`` that are enqueued now, and return the executions' ids."""
-    ready = _enqueued(jobs).exclude(waiting_for=WaitingFor.SHARES)
+    ready = _enqueued(jobs).exclude(waiting_for__in=children.JOINING)
     ids = []
     for job_id in list(ready.values_list("id", flat=True)):
         with messages.muted(), runner.new_token() as token:
@@ -47,7 +54,10 @@ def run_round(jobs: QuerySet[Any]) -> list[int]:
 
 
 def run_until_done(
-    jobs: QuerySet[Any], max_rounds: int, after_round: Callable[[], None] = lambda: None
+    jobs: QuerySet[Any],
+    max_rounds: int,
+    events: Events | None,
+    after_round: Callable[[], None] = lambda: None,
 ) -> list[int]:
     ids: list[int] = []
     rounds = idle_rounds = 0
@@ -55,13 +65,17 @@ def run_until_done(
     while positions := list(
         _enqueued(jobs).values_list("id", "steps_done", "cursor", "loop_position", "state")
     ):
-        idle_rounds = idle_rounds + 1 if positions == before else 0
+        is_idle = not answer(jobs, events) and positions == before
+        idle_rounds = idle_rounds + 1 if is_idle else 0
         if idle_rounds >= MAX_IDLE_ROUNDS:
             raise _endless(jobs, f"has not moved in {idle_rounds} executions")
         if rounds >= max_rounds:
             raise _endless(jobs, f"is still enqueued after {rounds:,} rounds (see max_rounds)")
         executed = run_round(jobs)
-        if not executed:
+        # A job can also fail without running.
+        if not executed and _enqueued(jobs).count() == len(positions):
+            if jobs.filter(waiting_for=WaitingFor.EVENT).exists():
+                break
             raise _endless(jobs, "can't start")
         after_round()
         ids += executed
@@ -75,8 +89,8 @@ def _enqueued(jobs: QuerySet[Any]) -> QuerySet[Any]:
 
 
 def _endless(jobs: QuerySet[Any], problem: str) -> EndlessError:
-    # A share says more than the parent that waits for it.
-    job = _enqueued(jobs).exclude(waiting_for=WaitingFor.SHARES).first() or _enqueued(jobs)[0]
+    # A child says more than the parent that waits for it.
+    job = _enqueued(jobs).exclude(waiting_for__in=children.JOINING).first() or _enqueued(jobs)[0]
     place = f" in step {job.current_step!r} at cursor {job.cursor!r}," if job.current_step else ""
     return EndlessError(
         f"{job} {problem}. It is{place} waiting for {job.get_waiting_for_display()}."

@@ -8,6 +8,7 @@ from django_continuations.arguments import discard_files, keep
 from django_continuations.execution import inline
 from django_continuations.job import ContinuableJob
 from django_continuations.testing import trials
+from django_continuations.testing.events import Events
 from django_continuations.testing.executing import MAX_ROUNDS
 from django_continuations.testing.interrupting import check_job_type
 from django_continuations.testing.observations import difference
@@ -24,6 +25,7 @@ def assert_resumable(
     *,
     observe: Callable[[], object],
     arguments: Mapping[str, Any] | None = None,
+    events: Events | None = None,
     reset: Callable[[], object] | None = None,
     sample: int | None = None,
     seed: int = 0,
@@ -33,7 +35,7 @@ def assert_resumable(
 
     Every run starts from the present database contents and a call of ``reset()``, and is rolled
     back. A long job gets a ``sample`` of the stops and crashes, chosen by ``seed``. Returns what
-    ``observe()`` gave after the run straight through.
+    ``observe()`` gave after the run straight through. ``events`` answers the job's waits.
     """
     check_job_type(job_type)
     if not callable(observe):
@@ -46,7 +48,7 @@ def assert_resumable(
     # Files are copied first, since storing an upload may use it up.
     kept = keep(dict(arguments or {}))
     try:
-        return _check(Subject(job_type, kept, observe, reset, max_rounds), sample, seed)
+        return _check(Subject(job_type, kept, observe, reset, max_rounds, events), sample, seed)
     finally:
         discard_files(kept)
 

@@ -11,8 +11,9 @@ from django.db.models import Q
 from django_continuations.arguments import discard_files
 from django_continuations.execution.runner import Runner
 from django_continuations.job import ContinuableJob
-from django_continuations.models import BatchJob, BatchJobError, Status
+from django_continuations.models import BatchJob, BatchJobError, Status, WaitingFor
 from django_continuations.testing import faults
+from django_continuations.testing.events import Events
 from django_continuations.testing.executing import EndlessError, run_until_done
 from django_continuations.testing.faults import Moment, Point
 from django_continuations.testing.observations import frozen
@@ -33,6 +34,7 @@ class Subject:
     observe: Callable[[], object]
     reset: Callable[[], object] | None
     max_rounds: int
+    events: Events | None
     # The same in every run, so that idempotency keys are too.
     run_key: UUID = field(default_factory=uuid4)
 
@@ -78,19 +80,25 @@ class Run:
     def _run_to_end(self, job: BatchJob, box: Sandbox) -> str:
         def observer(runner: Runner, point: Point) -> None:
             box.run_commit_hooks()
-            if job.pk in (runner.job.pk, runner.job.parent_job_id):
+            if runner.job.pk == job.pk or runner.job.parent_job_id:
                 self._pass(runner, point)
 
-        family = BatchJob.objects.filter(Q(pk=job.pk) | Q(parent_job=job.pk))
+        # No other job is run here, so any later one with a parent is below this one.
+        family = BatchJob.objects.filter(Q(pk=job.pk) | Q(pk__gt=job.pk, parent_job__isnull=False))
         try:
             with faults.observing(observer):
-                run_until_done(family, self.subject.max_rounds, box.run_commit_hooks)
+                run_until_done(
+                    family, self.subject.max_rounds, self.subject.events, box.run_commit_hooks
+                )
         except EndlessError as error:
             return f"doesn't end\n\n{error}"
         job.refresh_from_db()
         if self.problem or job.status == Status.SUCCEEDED:
             return self.problem
-        # A share's own error says more than its parent's.
+        if waiting := family.filter(waiting_for=WaitingFor.EVENT).first():
+            name = min(waiting.awaited_event_names.values())
+            return f"waits for the event {name!r}. Pass events={{{name!r}: its value}}."
+        # A child's own error says more than its parent's.
         failed = family.filter(status=Status.FAILED).order_by("id").last()
         cause = failed and BatchJobError.objects.filter(job=failed).last()
         return f"ends as {job.status}\n\n{(cause.traceback or cause) if cause else ''}".rstrip()
@@ -107,6 +115,6 @@ class Run:
         if self.problem:
             raise RunAbandoned(self.problem)
         if self.trial and self.trial.place == place:
-            share = runner.job.share_index if runner.job.parent_job_id else None
+            share = runner.job.share_index if runner.job.is_share else None
             self.fault = self.trial.describe(point.position.cursor, share)
             (faults.stop if self.trial.fault == Fault.STOP else faults.crash)(runner)

@@ -5,6 +5,7 @@ Both are called children here. A share runs a part of its parent's step, in its 
 
 from collections.abc import Iterator, Sequence
 from typing import Any
+from uuid import uuid5
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -132,6 +133,7 @@ def create_children(parent: BatchJob, step: str, step_index: int, jobs: Sequence
             new.append(job)
             job.parent_job_id = parent.pk
             job.parent_step_name, job.parent_step_index = step, step_index
+            job.run_key = uuid5(parent.run_key, f"{job.type} {job.once_key}")
             job.started_by = job.started_by or parent.started_by
             job.owner_key = job.owner_key or parent.owner_key
             job.duty_cycle = duty_cycle

@@ -150,6 +150,24 @@ def claim_inline(job_id: int, token: str, actor: str | None) -> Claim:
         return _begin_inline(job, token, requested_status=requested, **changes)
 
 
+def end_inline_wait(job: BatchJob) -> bool:
+    """Tell whether a job that this process runs may go on: its time, event or wake has come."""
+    if not (job.run_after or job.awaited_event_names):
+        return True
+    stored = BatchJob.objects.filter(pk=job.pk, execution_token=job.execution_token)
+    over: dict[str, Any] = dict.fromkeys(["run_after", "awaited_event_names", "wait_began_at"])
+    if not job.run_after or job.run_after > timezone.now():
+        if job.awaited_event_names:
+            if not inbox.take_any(job, job.awaited_event_names):
+                return False
+        elif stored.filter(wake_is_pending=True).exists():
+            over["wake_is_pending"] = None
+        else:
+            return False
+    stored.update(**over)
+    return True
+
+
 def family_transaction(
     job: BatchJob, *, wait: bool = True
 ) -> AbstractContextManager[BatchJob | None]:
@@ -181,10 +199,9 @@ def end(
         rows.move(job, decision.status, run_after=run_after, concurrency_slot=slot, **changes)
     elif job.runs_inline:
         # It stays this process's: the next execution does the waiting.
-        changes.update(run_after=run_after, awaited_event_names=awaited)
-        _begin(
-            job, job.execution_token, runs_inline=True, wait_began_at=event.created_at, **changes
-        )
+        began_at = event.created_at if run_after or awaited else None
+        changes.update(run_after=run_after, awaited_event_names=awaited, wait_began_at=began_at)
+        _begin(job, job.execution_token, runs_inline=True, **changes)
     elif ending.partitions or ending.reason == Reason.JOINING:
         children.join(job, **changes)
     elif awaited and wait is None:

@@ -8,7 +8,6 @@ from django.db.models.functions import Cast
 
 from django_continuations import InvalidValueError, signals
 from django_continuations.models import BatchJob
-from django_continuations.transitions import executions
 from tests.steps.jobs import failure, finish, run_once, trace, traces
 
 
@@ -39,8 +38,6 @@ def test_a_value_that_cannot_be_read_fails_its_job_and_is_kept(one_step, column,
         told.append(job.pk)
 
     signals.job_failed.connect(tell, type(job))
-
-    assert executions.claim(job.pk, executions.make_token(), "") is None
 
     assert f"The job's stored {column} can't be read" in failure(job)
     with pytest.raises(InvalidValueError, match=column):

@@ -1,0 +1,300 @@
+"""`step.enqueue()` and its join."""
+
+from datetime import timedelta
+
+import pytest
+from django.core.files.base import ContentFile
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from django_continuations import InvalidTransitionError
+from django_continuations.models import BatchJob
+from django_continuations.testing import assert_resumable
+from tests.steps.jobs import Flaky, failure, finish, run_once, run_out, trace, traces
+
+
+@pytest.fixture
+def note(define):
+    """A type whose jobs leave one trace each. It fails once for the label "flaky"."""
+    flaky = Flaky("flaky")
+
+    def perform(self, label):
+        self.step(lambda: (flaky(label), trace(label)), name="note", atomic=True)
+
+    return define(perform)
+
+
+@pytest.fixture
+def parent_of(define):
+    """Make a type with `work(job, step)` as its step "work", and then a step that traces "end"."""
+
+    def parent_of(work, options=None, **step_options):
+        def perform(self):
+            self.step(lambda step: work(self, step), name="work", **step_options)
+            self.step(lambda: trace("end"), name="end", atomic=True)
+
+        return define(perform, **options or {})
+
+    return parent_of
+
+
+@pytest.fixture
+def tree(define):
+    """A type whose jobs each have two children, down to a depth. One leaf fails once."""
+    flaky = Flaky("ab")
+
+    def perform(self, path="", depth=2):
+        @self.step
+        def branch(step):
+            flaky(path)
+            for letter in "ab" if len(path) < depth else "":
+                step.enqueue(type(self), path + letter, depth)
+
+        self.step(lambda: trace(path), name="note")
+
+    return define(perform, concurrency=1)
+
+
+def statuses():
+    return set(BatchJob.objects.values_list("status", flat=True))
+
+
+def test_a_step_ends_with_its_children_and_its_code_runs_once(note, parent_of):
+    def work(job, step):
+        trace("work")
+        step.enqueue(note, "a")
+        step.enqueue(note.using(queue="other", run_after=timedelta(hours=1)), label="a")
+
+    job = run_once(parent_of(work).using(started_by="ann").enqueue())
+
+    assert (job.waiting_for, job.message_sent_at, job.completed_steps) == ("children", None, [])
+    assert [(type(each), each.started_by, each.waiting_for) for each in job.children("work")] == [
+        (note, "ann", "worker"),
+        (note, "ann", "time"),
+    ]
+    finish(job)
+    assert traces() == ["work", "a", "a", "end"]
+    assert (job.shares("work"), list(job.children("end"))) == ([], [])
+
+
+def in_a_plain_loop(note, step):
+    for label in "aab":
+        step.enqueue(note, label)
+        step.checkpoint()
+
+
+def around_a_loop(note, step):
+    step.enqueue(note, "a")
+    for label in step.iterate(["a"]):
+        with step.atomic():
+            step.enqueue(note, label)
+    step.enqueue(note, "b")
+
+
+def ahead_of_a_cursor(note, step):
+    step.enqueue(note, "b")
+    for _ in range(step.cursor, 2):
+        step.enqueue(note, "a")
+        step.advance()
+
+
+def in_nested_loops(note, step):
+    for _ in step.iterate([1]):
+        step.enqueue(note, "b")
+        for batch in step.batches(["a", "a"], size=1):
+            step.enqueue(note, batch[0])
+
+
+def before_waits(note, step):
+    for label in step.iterate(["a", "a", "b"]):
+        step.enqueue(note, label)
+        step.wait_for_event("go")
+
+
+@pytest.mark.parametrize(
+    "work", [in_a_plain_loop, around_a_loop, ahead_of_a_cursor, in_nested_loops, before_waits]
+)
+def test_each_child_starts_exactly_once_after_any_fault(note, parent_of, work):
+    def observe():
+        return sorted(traces()[:-1]), traces()[-1]
+
+    job_type = parent_of(lambda job, step: work(note, step), start=0)
+
+    observed = assert_resumable(job_type, observe=observe, events={"go": None}, sample=4)
+
+    assert observed == (["a", "a", "b"], "end")
+
+
+def test_a_rolled_back_item_starts_no_child(note, parent_of):
+    def work(job, step):
+        for number in step.iterate(range(2)):
+            with step.skipping(ZeroDivisionError), step.atomic():
+                step.enqueue(note, str(number))
+                1 / number
+
+    finish(parent_of(work).enqueue())
+
+    assert traces() == ["1", "end"]
+
+
+@pytest.mark.parametrize("inline", [False, True], ids=["on workers", "run_now"])
+def test_an_item_can_wait_for_an_event_from_its_own_child(define, parent_of, inline):
+    def reply(self, number):
+        self.step(lambda: self.parent_job.send_event("reply", number * 2), name="reply")
+
+    def work(job, step):
+        for number in step.iterate([1, 2]):
+            step.enqueue(child, number)
+            trace(step.wait_for_event("reply"))
+
+    child, job_type = define(reply), parent_of(work)
+    job = job_type.run_now().job if inline else job_type.enqueue()
+
+    assert finish(job).children("work").count() == 2
+    assert traces() == ["2", "4", "end"]
+
+
+def test_a_failed_child_fails_its_parent_once_the_rest_have_ended(note, parent_of):
+    def work(job, step):
+        for label in ("flaky", "b"):
+            step.enqueue(note, label)
+
+    job = parent_of(work).enqueue()
+
+    assert failure(job).startswith("ChildFailedError: 1 of 2 child jobs failed.")
+    assert traces() == ["b"]
+    finish(job)
+    assert traces() == ["b", "flaky", "end"]
+
+
+def test_children_of_children_share_one_slot_and_a_failure_climbs_to_the_top(tree):
+    job = tree.enqueue()
+    assert "bad ab" in failure(job)
+
+    tree.objects.filter(status="failed").last().resume()
+
+    assert run_out(job).status == "succeeded"
+    assert sorted(traces()) == ["", "a", "aa", "ab", "b", "ba", "bb"]
+    assert traces()[-1] == ""
+
+
+def test_run_now_runs_a_family_in_its_own_slot(tree):
+    job = tree.run_now().job
+    assert "bad ab" in job.errors.last().message
+
+    assert job.resume_now().succeeded
+
+    assert sorted(traces()) == ["", "a", "aa", "ab", "b", "ba", "bb"]
+
+
+def test_a_family_that_began_here_is_resumed_on_workers(tree):
+    finish(tree.run_now().job)
+
+    assert statuses() == {"succeeded"}
+
+
+def test_a_child_of_a_share_gets_the_slot_that_the_shares_ran_in(define):
+    def perform(self, is_child=False):
+        if not is_child:
+            self.step(lambda step: step.enqueue(type(self), True), name="work", partitions=2)
+
+    job = finish(define(perform, concurrency=1).enqueue())
+
+    assert [child.status for child in job.children("work")] == ["succeeded"] * 2
+
+
+def test_pause_resume_and_cancel_reach_every_depth(tree):
+    job = run_once(run_once(tree.enqueue(depth=3)))
+    with pytest.raises(InvalidTransitionError, match="is a child of job"):
+        job.children("branch")[0].pause()
+
+    job.pause()
+    assert statuses() == {"paused"}
+    job.resume()
+    assert statuses() == {"enqueued"}
+    job.cancel()
+    assert statuses() == {"cancelled"}
+
+
+@pytest.mark.parametrize(("action", "status"), [("pause", "paused"), ("cancel", "cancelled")])
+def test_children_that_start_with_the_last_save_obey_too(note, parent_of, action, status):
+    def work(job, step):
+        step.enqueue(note, "a")
+        getattr(job, action)()
+
+    job = run_out(parent_of(work).enqueue())
+
+    assert (job.children("work").count(), statuses()) == (1, {status})
+
+
+def test_a_restart_cancels_the_old_children_and_starts_new_ones(note, parent_of):
+    job = run_once(parent_of(lambda job, step: step.enqueue(note, "a")).enqueue())
+    old = job.children("work").get()
+    job.pause()
+
+    job.restart()
+
+    new = finish(job).children("work").get()
+    old.refresh_from_db()
+    assert (old.status, new.status, traces()) == ("cancelled", "succeeded", ["a", "end"])
+    job.restart("end")
+    assert finish(job).children("work").get() == new
+
+
+def test_once_per_accepts_only_a_job_that_has_done_the_work(note, parent_of):
+    other = note.using(once_per="jan").enqueue("a")
+    other.pause()
+    job_type = parent_of(lambda job, step: step.enqueue(note.using(once_per="jan"), "a"))
+
+    job = job_type.enqueue()
+    assert "is paused, but this step can wait only for its own" in failure(job)
+    finish(other)
+
+    finish(job)
+    assert traces() == ["a", "end"]
+
+
+def test_a_child_gets_a_file(define, parent_of):
+    def read(self, file):
+        self.step(lambda: trace(file.read().decode()), name="read")
+
+    def work(job, step):
+        step.enqueue(child, ContentFile(b"text", name="a.txt"))
+        step.resumed or step.wait(1)
+
+    child = define(read)
+    finish(parent_of(work).enqueue())
+
+    assert traces() == ["text", "end"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda note, step: step.enqueue("testapp.Note"), "takes a job type"),
+        (lambda note, step: step.enqueue(note), "missing a required argument"),
+        (lambda note, step: step.enqueue(note, {1}), "can't be stored"),
+        (lambda note, step: (step.enqueue(note, "a"), step.wait_for_event("a")), "never start"),
+    ],
+    ids=["a name", "no argument", "a set", "a wait that undoes it"],
+)
+def test_a_bad_call_fails_the_step_that_made_it(note, parent_of, call, message):
+    job = parent_of(lambda job, step: call(note, step), atomic=True).enqueue()
+
+    assert message in failure(job)
+    assert BatchJob.objects.count() == 1
+
+
+def test_many_children_are_paused_and_resumed_in_few_statements(note, parent_of):
+    def work(job, step):
+        for number in step.iterate(range(300)):
+            step.enqueue(note, str(number))
+
+    job = run_once(parent_of(work).enqueue())
+
+    with CaptureQueriesContext(connection) as queries:
+        job.pause()
+        job.resume()
+
+    assert len(queries) < 50
+    assert job.children("work").filter(waiting_for="worker").count() == 300
