@@ -20,7 +20,7 @@ class Report:
     dead: QuerySet[BatchJob]
     """Jobs and shares whose process is gone, and that no worker has recovered yet."""
     overdue: QuerySet[BatchJob]
-    """Jobs and shares that should have started by now or, if running, reached a checkpoint."""
+    """Jobs and shares that should by now have started, reached a checkpoint or made progress."""
 
     @property
     def ok(self) -> bool:
@@ -30,7 +30,10 @@ class Report:
         return {name: jobs.count() for name, jobs in vars(self).items()}
 
 
-def report(*, overdue_after: timedelta = OVERDUE_AFTER) -> Report:
+def report(
+    *, overdue_after: timedelta = OVERDUE_AFTER, no_progress_after: timedelta | None = None
+) -> Report:
+    """``no_progress_after`` gives jobs that keep calling ``step.wait()`` a limit of their own."""
     jobs = BatchJob.objects.order_by("id")
     running = jobs.filter(status=Status.RUNNING)
     dead_tokens = [job.token for job in liveness.dead(running.values_list("id", flat=True))]
@@ -44,8 +47,14 @@ def report(*, overdue_after: timedelta = OVERDUE_AFTER) -> Report:
     # A job that runs its shares or children inline has its checkpoints in theirs.
     waits_for_others = Exists(running.filter(parent_job=OuterRef("pk")))
     stalled = Q(~waits_for_others, status=Status.RUNNING, heartbeat_at__lte=late)
+    limit = overdue_after if no_progress_after is None else no_progress_after
+    polling = Q(
+        no_progress_since__lte=timezone.now() - limit,
+        status__in=[Status.ENQUEUED, Status.RUNNING],
+        has_advanced=False,
+    )
     return Report(
         failed=jobs.filter(status=Status.FAILED, parent_job=None),
         dead=running.filter(execution_token__in=dead_tokens),
-        overdue=jobs.filter(Q(overdue, status=Status.ENQUEUED) | stalled),
+        overdue=jobs.filter(Q(overdue, status=Status.ENQUEUED) | stalled | polling),
     )

@@ -1,5 +1,6 @@
 """Subcommands that change what a job does next."""
 
+import json
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from django_continuations import control
-from django_continuations.exceptions import InvalidTransitionError
+from django_continuations.exceptions import InvalidTransitionError, InvalidValueError
 from django_continuations.management import inputs
 from django_continuations.management.base import (
     ID,
@@ -97,6 +98,30 @@ def throttle(out: Terminal, *, id: int, fraction: float, **options: Any) -> None
     job = inputs.job(id)
     control.throttle(job, fraction, actor())
     out.say(f"{job} may work for {fraction * 100:g}% of the time.")
+
+
+@subcommand("wake", "End a job's timed wait now.", IDS)
+def wake(out: Terminal, *, ids: list[int], **options: Any) -> None:
+    _each(out, ids, lambda job: control.wake(job, actor()))
+
+
+@subcommand(
+    "send",
+    "Send an event to a job that waits for it, or will.",
+    ID,
+    argument("name", "The name that the job gives to wait_for_event().", metavar="NAME"),
+    argument("value", "The event's value: null by default.", metavar="JSON", nargs="?"),
+)
+def send(out: Terminal, *, id: int, name: str, value: str | None, **options: Any) -> None:
+    try:
+        parsed = None if value is None else json.loads(value)
+    except (ValueError, RecursionError) as error:
+        hint = """Text needs its own quotes, as in '"yes"'."""
+        raise stop(f"The value is not JSON: {error}. {hint}", Exit.USAGE) from None
+    try:
+        _each(out, [id], lambda job: control.send_event(job, name, parsed, actor()))
+    except InvalidValueError as error:
+        raise stop(error, Exit.USAGE) from None
 
 
 def _each(out: Terminal, ids: list[int], act: Callable[[BatchJob], None]) -> None:
