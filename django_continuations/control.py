@@ -3,7 +3,7 @@
 from typing import Any
 
 from django_continuations import outputs
-from django_continuations.execution import inline, runner
+from django_continuations.execution import dry_run, inline, runner
 from django_continuations.models import BatchJob, BatchJobExecution
 from django_continuations.models.job import counts_of
 from django_continuations.recovery import liveness, takeover
@@ -22,7 +22,8 @@ def is_running(job: BatchJob) -> bool:
 
 
 def output_files(job: BatchJob) -> dict[str, Any]:
-    return outputs.so_far(job) if job._continuation else outputs.finished(job)
+    with dry_run.own_writes(job):
+        return outputs.so_far(job) if job._continuation else outputs.finished(job)
 
 
 def as_dict(job: BatchJob) -> dict[str, Any]:

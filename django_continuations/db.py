@@ -160,6 +160,10 @@ def in_test_case(connection: Any) -> bool:
     return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
 
 
+def in_dry_run(connection: Any) -> bool:
+    return hasattr(connection, "in_dry_run")
+
+
 def mend_test_case(connections: Iterable[Any]) -> None:
     """Undo Django's marking of a test's transaction as broken. A worker would have had none."""
     for connection in connections:

@@ -109,6 +109,7 @@ class ContinuableJob(Base):
         once_per: str | None = None,
         started_by: object = "",
         concurrency_key: str | int | UUID | None = None,
+        dry_run: bool = False,
     ) -> "Starter[Self]":
         """Choose how to start a job, apart from its arguments."""
         from django_continuations import control
@@ -120,6 +121,7 @@ class ContinuableJob(Base):
             once_per=once_per,
             started_by=started_by,
             concurrency_key=concurrency_key,
+            dry_run=dry_run,
         )
 
     @classmethod

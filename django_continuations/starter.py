@@ -17,7 +17,7 @@ from django.utils import timezone
 
 from django_continuations import arguments, db, migrating, registry
 from django_continuations.exceptions import InvalidStepError, InvalidValueError
-from django_continuations.execution import inline
+from django_continuations.execution import dry_run, inline
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob, BatchJobExecution
 from django_continuations.models.job import FORMAT_VERSION, owner_key
@@ -44,6 +44,7 @@ class Starter(Generic[Job]):
     once_per: str | None = None
     started_by: object = ""
     concurrency_key: str | int | UUID | None = None
+    dry_run: bool = False
 
     def __post_init__(self) -> None:
         name = self.job_type.__name__
@@ -69,6 +70,14 @@ class Starter(Generic[Job]):
             )
         if self.concurrency_key is not None and self.job_type.concurrency is None:
             raise ImproperlyConfigured(f"concurrency_key needs a limit: set {name}.concurrency.")
+        if self.dry_run:
+            if getattr(self.job_type, "supports_dry_run", False) is not True:
+                raise InvalidStepError(
+                    f"{name} can't have a dry run. Make sure that it has no effects outside the "
+                    "database while self.is_dry_run, and then set supports_dry_run = True."
+                )
+            # That text is the real run's to use.
+            object.__setattr__(self, "once_per", None)
 
     @property
     def queue_name(self) -> str:
@@ -128,7 +137,8 @@ class Starter(Generic[Job]):
         stored = BatchJob.objects.filter(type=job_type.job_type, once_key=key)
         # Code that runs again must not leave another copy of its files.
         is_repeat = once_per is None and list(arguments.find(named, File)) and stored.exists()
-        job = self._unsaved({} if is_repeat else named)
+        with dry_run.own_writes(parent) if list(arguments.find(named, File)) else nullcontext():
+            job = self._unsaved({} if is_repeat else named)
         job.once_key, job.dry_run_report = key, {} if is_dry else job.dry_run_report
         delay = self.run_after
         job.run_after = timezone.now() + delay if isinstance(delay, timedelta) else delay
@@ -187,6 +197,7 @@ class Starter(Generic[Job]):
             owner_key=owner_key(self.started_by),
             slot_group=None if key is None else once_key(str(key)),
             format_version=FORMAT_VERSION,
+            dry_run_report={} if self.dry_run else None,
         )
 
     @contextmanager

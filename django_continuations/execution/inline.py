@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from django_continuations import db, migrating
 from django_continuations.broker import messages
-from django_continuations.exceptions import InvalidTransitionError
+from django_continuations.exceptions import InvalidStepError, InvalidTransitionError
 from django_continuations.execution import runner
 from django_continuations.execution.context import WorkerContext, handling
 from django_continuations.execution.pacing import TICK_SECONDS
@@ -75,6 +75,8 @@ def finish(job: BatchJob, actor: str) -> BatchJobExecution:
 
 
 def refuse_transaction(call: str) -> None:
+    if db.in_dry_run(db.connection()):
+        raise InvalidStepError(f"{call} can't be used inside a dry run. Use step.enqueue().")
     db.refuse_transaction(connections.all(initialized_only=True), call)
 
 

@@ -21,7 +21,14 @@ QUIET_SECONDS = 0.25
 
 
 class JobLog:
-    def __init__(self, job: BatchJob, owning: Callable[[], AbstractContextManager[None]]) -> None:
+    def __init__(
+        self,
+        job: BatchJob,
+        owning: Callable[[], AbstractContextManager[None]],
+        *,
+        is_eager: bool = True,
+    ) -> None:
+        self._quiet_seconds = QUIET_SECONDS if is_eager else float("inf")
         self._job = job
         self._owning = owning
         self._connection = db.connection()
@@ -38,7 +45,7 @@ class JobLog:
         with self._lock:
             lines = self._first if len(self._first) < FIRST_LINES else self._last
             lines.append({**line, "created_at": timezone.now()})
-        is_quiet = monotonic() - self._written_at > QUIET_SECONDS
+        is_quiet = monotonic() - self._written_at > self._quiet_seconds
         if is_quiet and threading.current_thread() is self._thread and self._connection.autocommit:
             self.write()
         return message, {"job_id": self._job.pk, "job_type": self._job.type, "job_step": step}

@@ -13,6 +13,7 @@ from django_continuations import arguments, conf, db, masking, outputs
 from django_continuations.exceptions import Interrupt, InvalidStepError, InvalidValueError
 from django_continuations.execution import savepoints
 from django_continuations.execution.context import WorkerContext
+from django_continuations.execution.dry_run import DryRunStore
 from django_continuations.execution.store import ProgressStore, saved_checkpoint
 from django_continuations.execution.watchdog import Watchdog
 from django_continuations.models import BatchJobExecution, EventKind
@@ -64,7 +65,7 @@ class Runner:
         self.job = job = cast("ContinuableJob", claim.job)
         self.execution = claim.execution
         self.context = context
-        self.store = ProgressStore(claim, context)
+        self.store = (ProgressStore if job.dry_run_report is None else DryRunStore)(claim, context)
         share = Share(job.share_step, job.share_index, job.share_count)
         self.continuation = self.continuation_class(
             self.store,
@@ -105,6 +106,7 @@ class Runner:
         try:
             with (
                 savepoints.around_statements(continuation.connections),
+                self.store.performing(continuation),
                 self._watchdog.performing(),
                 job.execution_context(),
             ):

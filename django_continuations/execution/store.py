@@ -20,6 +20,7 @@ from django_continuations.execution.sharing import Sharing
 from django_continuations.models import BatchJob, EventKind
 from django_continuations.serialization import storable
 from django_continuations.steps.checkpoint import Checkpoint, Reason, Skip, StepProgress
+from django_continuations.steps.continuation import Continuation
 from django_continuations.steps.output import Written
 from django_continuations.steps.waits import Child
 from django_continuations.transitions import rows
@@ -75,6 +76,10 @@ class ProgressStore:
         self._stops_to_ignore = int(context.stopping and not self.job.runs_inline)
         runtime = None if self.job.runs_inline else conf.of(self.job, "max_runtime")
         self._slice_ends = None if runtime is None else monotonic() + conf.seconds(runtime)
+
+    def performing(self, continuation: Continuation) -> AbstractContextManager[None]:
+        """Return the context of the job's own code, which a dry run needs."""
+        return nullcontext()
 
     @contextmanager
     def transaction(self, committed: Callable[[], None]) -> Iterator[None]:

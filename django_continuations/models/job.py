@@ -300,6 +300,10 @@ class BatchJob(models.Model):
         return Progress(self.progress_done, self.progress_total, self.progress_seconds, is_estimate)
 
     @overridable_property
+    def is_dry_run(self) -> bool:
+        return self.dry_run_report is not None
+
+    @overridable_property
     def counts(self) -> dict[str, int]:
         """The tallies of ``step.count()``, summed over the steps and their shares."""
         return counts_of(self)

@@ -55,7 +55,7 @@ class Continuation:
         self.partitions_wanted = 0
         self._outside_steps = saved
         self._ran_isolated = False
-        self._threads = ThreadGuard(store.connection, self.halt_with)
+        self.threads = ThreadGuard(store.connection, self.halt_with)
 
     @property
     def advanced(self) -> bool:
@@ -293,7 +293,7 @@ class Continuation:
 
         self.store.connection.rollback_exc = None
         try:
-            with self.store.transaction(answered), self._threads.block():
+            with self.store.transaction(answered), self.threads.block():
                 yield about_to_commit
         except BaseException as error:
             # A commit's other errors, such as a deferred constraint's, are a clear refusal.

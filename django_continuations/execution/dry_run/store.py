@@ -1,0 +1,146 @@
+"""The store of a dry run. Before each of its own writes, it rolls back those of the job."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+from django.db import connections
+
+from django_continuations import db, serialization
+from django_continuations.execution.context import WorkerContext
+from django_continuations.execution.dry_run.connection import Uncommitted
+from django_continuations.execution.dry_run.reports import Report
+from django_continuations.execution.log import JobLog
+from django_continuations.execution.store import ProgressStore
+from django_continuations.models import BatchJob
+from django_continuations.steps.checkpoint import Checkpoint
+from django_continuations.steps.continuation import Continuation
+from django_continuations.transitions.executions import Claim
+
+
+class _ThreadState(threading.local):
+    # Empty while this thread's writes are real.
+    connections: tuple[Uncommitted, ...] = ()
+    # Inside a step's transaction, the app's writes that are to follow its rollback.
+    postponed: list[Callable[[], object]] | None = None
+
+
+class DryRunStore(ProgressStore):
+    def __init__(self, claim: Claim, context: WorkerContext) -> None:
+        super().__init__(claim, context)
+        self._report = Report().add_stored(self.job.dry_run_report)
+        self._thread = _ThreadState()
+        self._request_flush: Callable[[], None] = lambda: None
+        self._has_writes = False
+        # A line that was written at once would undo the item in hand.
+        self.log = JobLog(self.job, self.owning, is_eager=False)
+        # Every way in which an execution writes to the app's tables.
+        for writer, name in [
+            (self, "save"),
+            (self, "complete_step"),
+            (self.family, "begin_joining"),
+        ]:
+            setattr(writer, name, partial(self._write_after_rollback, getattr(writer, name)))
+        for writer, name in [(self, "start_step"), (self.family, "answer"), (self.sharing, "plan")]:
+            setattr(writer, name, self.own_writes()(getattr(writer, name)))
+
+    @contextmanager
+    def performing(self, continuation: Continuation) -> Iterator[None]:
+        self._request_flush = continuation.request_flush
+        with continuation.threads.dry_run(), self.rolling_back():
+            yield
+
+    @contextmanager
+    def rolling_back(self) -> Iterator[None]:
+        """Keep this thread's connections from committing."""
+        own = tuple(Uncommitted(each, self._note_write) for each in connections.all())
+        with ExitStack() as stack:
+            for each in own:
+                each.connection.in_dry_run = True
+                stack.callback(delattr, each.connection, "in_dry_run")
+            stack.callback(self._stop, own)
+            # Before that, since the blocks that the job's code left open must end as they began.
+            stack.callback(db.roll_back, [each.connection for each in own])
+            self._start(own)
+            yield
+
+    @contextmanager
+    def own_writes(self) -> Iterator[None]:
+        """Roll back what the job has written, and let the block commit. Not in a transaction."""
+        own = self._thread.connections
+        if any(each.is_in_transaction for each in own):
+            yield
+            return
+        try:
+            self._stop(own)
+            yield
+        finally:
+            self._start(own)
+
+    @contextmanager
+    def transaction(self, committed: Callable[[], None]) -> Iterator[None]:
+        thread = self._thread
+        postponed: list[Callable[[], object]] = []
+        is_real = not thread.connections
+        if not is_real:
+            thread.postponed = postponed
+            try:
+                with self._write_lock, db.transaction(self.connection):
+                    yield
+            finally:
+                thread.postponed = None
+        with self.own_writes(), super().transaction(committed):
+            if is_real:
+                yield
+            for write in postponed:
+                write()
+
+    @contextmanager
+    def owning(self) -> Iterator[None]:
+        with self.own_writes(), super().owning():
+            yield
+
+    def save_is_due(self) -> bool:
+        return self._has_writes or super().save_is_due()
+
+    def _write_after_rollback(self, write: Callable[..., object], *args: Any) -> None:
+        if (postponed := self._thread.postponed) is not None:
+            postponed.append(partial(write, *args))
+            return
+        with self.own_writes():
+            write(*args)
+
+    def _changed_columns(self, checkpoint: Checkpoint, timed: bool) -> dict[str, Any]:
+        columns = super()._changed_columns(checkpoint, timed)
+        self._has_writes = False
+        report = serialization.values.dumps(self._report.stored())
+        if report != self._stored.get("dry_run_report"):
+            columns["dry_run_report"] = report
+        return columns
+
+    def _note_write(self) -> None:
+        """Have the next checkpoint save, and so roll back and free the locks."""
+        self._has_writes = True
+        self._request_flush()
+
+    def _start(self, own: tuple[Uncommitted, ...]) -> None:
+        self._thread.connections = own
+        # All of them first: if one can't begin its transaction, the others must still not commit.
+        for each in own:
+            each.start()
+        for each in own:
+            each.begin_early()
+
+    def _stop(self, own: tuple[Uncommitted, ...]) -> None:
+        self._thread.connections = ()
+        with ExitStack() as stack:
+            for each in own:
+                stack.callback(lambda each: self._report.written.update(each.stop()), each)
+
+
+def own_writes(job: BatchJob) -> AbstractContextManager[None]:
+    """Let the app commit its records from inside a job's code, even in a dry run."""
+    store = job._continuation and job._continuation.store
+    return store.own_writes() if isinstance(store, DryRunStore) else nullcontext()
