@@ -78,9 +78,10 @@ def prune(
         last = batch[-1]
         with db.transaction():
             _prune_batch(old.filter(id__in=batch), pruned, dry_run=dry_run)
+    pruned.uploads = _sweep_files(files.DATABASE_FOLDER, older_than, dry_run=dry_run)
     # Only on request: a file that looks stray may be that of another database on this storage.
     if include_stray_files:
-        pruned.uploads = _sweep_files(older_than, dry_run=dry_run)
+        pruned.uploads += _sweep_files(files.STORAGE_FOLDER, older_than, dry_run=dry_run)
     return pruned
 
 
@@ -206,11 +207,11 @@ def _discard_output(instance: OutputFile, **kwargs: Any) -> None:
     instance.file.discard_with_transaction()
 
 
-def _sweep_files(older_than: timedelta, *, dry_run: bool) -> int:
+def _sweep_files(top: str, older_than: timedelta, *, dry_run: bool) -> int:
     """Delete old files that no job refers to, and return their number."""
     cutoff = timezone.now() - max(older_than, YOUNGEST_STRAY_FILE)
     count = 0
-    for file in _stray_files():
+    for file in _stray_files(top):
         with suppress(FileNotFoundError, NotImplementedError):
             if file.storage.get_modified_time(file.storage_name) <= cutoff:
                 count += 1
@@ -219,18 +220,17 @@ def _sweep_files(older_than: timedelta, *, dry_run: bool) -> int:
     return count
 
 
-def _stray_files() -> Iterator[files.StoredFile]:
-    jobs = BatchJob.objects.annotate(text=Cast("arguments", TextField()))
-    in_use = {
-        *_folders_named(jobs.filter(text__contains='"$file"'), "text"),
-        *_folders_named(OutputFile.objects.all(), "storage_name"),
-    }
-    for top in (files.DATABASE_FOLDER, files.STORAGE_FOLDER):
-        with suppress(FileNotFoundError, NotImplementedError):
-            storage = files.storage_for(top)
-            for folder in set(filter(FOLDER_NAME.fullmatch, storage.listdir(top)[0])) - in_use:
-                for name in storage.listdir(f"{top}/{folder}")[1]:
-                    yield files.StoredFile(f"{top}/{folder}/{name}")
+def _stray_files(top: str) -> Iterator[files.StoredFile]:
+    storage = files.storage_for(top)
+    with suppress(FileNotFoundError, NotImplementedError):
+        folders = set(filter(FOLDER_NAME.fullmatch, storage.listdir(top)[0]))
+        folders.difference_update(_folders_named(OutputFile.objects.all(), "storage_name"))
+        if folders:
+            jobs = BatchJob.objects.annotate(text=Cast("arguments", TextField()))
+            folders.difference_update(_folders_named(jobs.filter(text__contains='"$file"'), "text"))
+        for folder in folders:
+            for name in storage.listdir(f"{top}/{folder}")[1]:
+                yield files.StoredFile(f"{top}/{folder}/{name}")
 
 
 def _folders_named(rows: QuerySet[Any], column: str) -> Iterator[str]:

@@ -121,3 +121,9 @@ def test_a_typed_number_comes_back_in_the_notation_of_a_localized_field(one_step
                 pass
 
     assert rows_of(finish(job))[1][-1] == "1,234"
+
+
+def test_a_dry_run_offers_the_rows_that_a_real_run_would_reject(define):
+    job_type = define(CopyAmounts.perform, supports_dry_run=True)
+    job = job_type.using(dry_run=True).run_now(ContentFile("name,amount\nA,1\nB,x\n", "a")).job
+    assert [row[0] for row in rows_of(job)] == ["Rejected row", "3"]

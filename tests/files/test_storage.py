@@ -15,6 +15,7 @@ from django_continuations.models import BatchJob, FileChunk
 from django_continuations.pruning import prune
 from django_continuations.storage import CHUNK_BYTES, DatabaseStorage
 from django_continuations.transitions import enqueue
+from tests.testapp.jobs.files import CopyAmounts
 from tests.testapp.jobs.operated import OperatedUpload
 
 pytestmark = pytest.mark.django_db
@@ -98,9 +99,10 @@ def test_a_long_name_is_shortened_and_keeps_its_extension(settings, storage):
     assert name == "é" * 98 + ".csv"
 
 
-def test_a_stray_file_is_swept_on_request():
+def test_pruning_sweeps_a_file_whose_job_was_never_stored():
     StoredFile.keep(ContentFile(b"x", "stray.csv"))
-    job = OperatedUpload.enqueue(ContentFile(b"x", "in-use.csv"))
+    job = CopyAmounts.run_now(ContentFile("name,amount\nA,1", "in-use.csv")).job
     FileChunk.objects.update(created_at=timezone.now() - timedelta(days=2))
-    assert prune(timedelta(0), include_stray_files=True).uploads == 1
-    assert FileChunk.objects.get().path == job.arguments["upload"].storage_name
+    assert prune(timedelta(days=1)).uploads == 1
+    kept = [job.arguments["upload"], job.output_files["amounts.txt"]]
+    assert [file.size for file in kept] == [15, 9]
