@@ -11,6 +11,7 @@ from django.db.models import F, QuerySet
 from django.utils.duration import duration_iso_string
 
 from django_continuations import masking, queries
+from django_continuations.execution import dry_run
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, BatchJobExecution
 from django_continuations.models.choices import ENDINGS
 from django_continuations.models.job import counts_of
@@ -24,6 +25,8 @@ def summary(job: BatchJob) -> dict[str, Any]:
         "waiting_for": job.waiting_for or None,
         "requested_status": job.requested_status or None,
         "parent_job": job.parent_job_id,
+        "throttle": job.duty_cycle,
+        "is_dry_run": job.dry_run_report is not None,
         **_masked(job, job, "arguments", "state", "completed_steps", "current_step", "cursor"),
         "progress": {
             **_pick(progress, "done", "total", "is_estimate", "fraction"),
@@ -54,6 +57,14 @@ def details(job: BatchJob, *, limit: int | None = None) -> dict[str, Any]:
         ],
         "shares": list(shares.order_by("id").values("id", "share_step", "share_index", "status")),
         "children": list(child_jobs(job)[:limit]),
+        "dry_run": None if job.dry_run_report is None else _dry_run(dry_run.report(job)),
+    }
+
+
+def _dry_run(report: dry_run.Report) -> dict[str, Any]:
+    return {
+        "tables": [each._asdict() for each in report.tables],
+        "changes": [each._asdict() for each in report.changes],
     }
 
 

@@ -1,5 +1,6 @@
 """`throttle`, `wait`, and the options that `run` and `enqueue` share."""
 
+import json
 import threading
 
 import pytest
@@ -61,3 +62,22 @@ def test_wait_follows_a_job_that_runs_elsewhere(command, monkeypatch):
 
     assert (result.status, result.out) == (0, f"{job} succeeded.\n")
     assert "5/5" in result.err
+
+
+def test_a_dry_run_reports_what_it_would_have_written(command, define, monkeypatch):
+    name = "testapp.OperatedCount"
+    assert "supports_dry_run" in command("run", name, "--dry-run").err
+    monkeypatch.setattr(OperatedCount, "supports_dry_run", True, raising=False)
+
+    ran = command("run", name, "--dry-run", "items=3", "--once-per", "today").out
+    job = OperatedCount.objects.get()
+    enqueued = json.loads(command("enqueue", name, "--dry-run", "--once-per=today", "--json").out)
+
+    for text in (ran, command("show", job.pk).out):
+        assert "dry run" in text
+        assert "testapp_trace 3 0 0" in " ".join(text.split())
+    assert json.loads(command("show", job.pk, "--json").out)["dry_run"]["tables"] == [
+        {"table": "testapp_trace", "inserted": 3, "updated": 0, "deleted": 0}
+    ]
+    assert (enqueued["status"], enqueued["is_dry_run"]) == ("enqueued", True)
+    assert not Trace.objects.exists()

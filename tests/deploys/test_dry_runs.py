@@ -277,3 +277,35 @@ def test_a_job_types_own_is_dry_run_wins_and_decides_nothing(define):
 
     finish(define(perform).enqueue())
     assert traces() == ["real"]
+
+
+def test_counts_the_log_events_and_files_are_kept_as_in_a_real_run(define):
+    def read(self, file):
+        self.step(lambda: self.state.update(text=file.read().decode()), name="read")
+
+    child = define(read, supports_dry_run=True)
+
+    def perform(self):
+        @self.step
+        def work(step):
+            answers = [step.wait_for_event("go"), step.wait_for_event("go")]
+            made = Row.objects.create(value=1)
+            step.log.warning("Made a row.")
+            made.refresh_from_db()
+            step.count("rows")
+            step.output("answers.txt").write(" ".join(answers))
+
+        self.step(lambda step: step.enqueue(child, self.output_files["answers.txt"]), name="send")
+
+    job = define(perform, supports_dry_run=True).using(dry_run=True).enqueue()
+    job.send_event("go", "one")
+    job.send_event("go", "two")
+
+    assert (finish(job).counts, written(job)) == ({"rows": 1}, {"row": (1, 0, 0)})
+    assert [line.message for line in job.log_lines] == ["Made a row."]
+    assert child.objects.get().state == {"text": "one two"}
+
+
+def test_run_now_inside_a_dry_run_is_refused(define, rehearse):
+    inner = define(lambda self: None)
+    assert "inside a dry run" in failure(rehearse(lambda self, step: inner.run_now()))

@@ -16,8 +16,9 @@ from django_continuations.exceptions import suggestion
 from django_continuations.execution.context import handling
 from django_continuations.forms import kinds
 from django_continuations.management import inputs, serializers, terminal
-from django_continuations.management.base import ID, JSON, Exit, argument, stop, subcommand
+from django_continuations.management.base import ID, JSON, Exit, argument, flag, stop, subcommand
 from django_continuations.management.progress import Follower
+from django_continuations.management.subcommands.show import dry_run_text
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob, BatchJobExecution, Status
 from django_continuations.recovery import takeover
@@ -34,6 +35,7 @@ VALUES = argument(
     nargs="*",
     default=[],
 )
+DRY_RUN = flag("--dry-run", "Change nothing, and report what a real run would change.")
 
 
 @subcommand(
@@ -41,13 +43,14 @@ VALUES = argument(
     f"Run a job in this process. Ctrl-C pauses it. {OUTCOMES}",
     TYPE,
     VALUES,
+    DRY_RUN,
     argument("--once-per", "Finish the type's job for this text, if it has one.", metavar="TEXT"),
 )
 def run(
     out: Terminal, *, type: str, values: list[str], once_per: str | None, **options: Any
 ) -> None:
     job_type = inputs.job_type(type)
-    starter = _starter(job_type, once_per)
+    starter = _starter(job_type, once_per, dry_run=options["dry_run"])
     with inputs.call(job_type, values) as (args, kwargs):
         _run_here(out, lambda: starter.run_now(*args, **kwargs))
 
@@ -76,6 +79,7 @@ def resume_here(out: Terminal, job: BatchJob) -> None:
     "Store a job for a worker to run.",
     TYPE,
     VALUES,
+    DRY_RUN,
     JSON,
     argument("--queue", "A queue other than the job type's own."),
     argument("--run-after", "A time (2027-01-31T14:30) or a wait (90, 2:00:00).", metavar="WHEN"),
@@ -98,7 +102,7 @@ def enqueue(
         hint = suggestion(queue, queues)
         raise stop(f"RQ_QUEUES has no queue {queue!r}. {hint}", Exit.USAGE)
     when = None if run_after is None else _time_or_wait(run_after)
-    starter = _starter(job_type, once_per, queue=queue, run_after=when)
+    starter = _starter(job_type, once_per, dry_run=options["dry_run"], queue=queue, run_after=when)
     asked_at = timezone.now()
     with inputs.call(job_type, values) as (args, kwargs):
         job = starter.enqueue(*args, **kwargs)
@@ -150,6 +154,8 @@ def _report(out: Terminal, job: BatchJob) -> None:
         skipped = job.skipped_events().count()
         see = f" Skipped items: {skipped:,}. See: {terminal.invocation('show', job.pk)}"
         out.say(f"{job} succeeded.{see if skipped else ''}")
+        if job.dry_run_report is not None:
+            out.say(f"It was a dry run. {dry_run_text(job)}")
         return
     where = f" in step {job.current_step!r}" if job.current_step else ""
     where = masking.scrubbed(job, where)

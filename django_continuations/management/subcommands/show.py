@@ -6,6 +6,7 @@ from textwrap import indent
 from typing import Any
 
 from django_continuations import display, masking
+from django_continuations.execution import dry_run
 from django_continuations.management import inputs, serializers, terminal
 from django_continuations.management.base import ID, JSON, argument, subcommand, whole_number
 from django_continuations.management.terminal import Terminal, moment
@@ -72,13 +73,23 @@ def status_line(job: BatchJob) -> str:
     return f"{job} is {summary.label.lower()}. {summary.note}".rstrip()
 
 
+def dry_run_text(job: BatchJob) -> str:
+    report = dry_run.report(job)
+    if not report.tables:
+        return "A real run would have written no rows."
+    tables = [["TABLE", "INSERTED", "UPDATED", "DELETED"], *report.tables]
+    text = f"A real run would have written:\n{terminal.table(tables, '  ')}"
+    changes = [["STEP", "ITEM", "FIELD", "OLD", "NEW"], *report.changes]
+    return f"{text}\nFor example:\n{terminal.table(changes, '  ')}" if report.changes else text
+
+
 def _rows(jobs: list[BatchJob]) -> Iterator[list[object]]:
     for start in range(0, len(jobs), SUMMARIES_AT_ONCE):
         for summary in summarize(jobs[start : start + SUMMARIES_AT_ONCE]):
             job, error = summary.job, summary.is_held_by_error and summary.error
             yield [
                 job.pk,
-                job.type,
+                job.type if job.dry_run_report is None else f"{job.type} (dry run)",
                 summary.label.lower(),
                 masking.scrubbed(job, job.current_step or ""),
                 _progress(summary),
@@ -95,13 +106,14 @@ def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
     (summary,) = summarize([job])
     relation = "Share of" if job.is_share else "Child of"
     facts = {
-        "Job": job,
+        "Job": f"{job} (dry run)" if shown["is_dry_run"] else job,
         "Status": summary.label.lower(),
         "Note": f"{summary.note} {summary.warning}".strip(),
         relation: job.parent_job_id and f"job {job.parent_job_id}",
         "Step": shown["current_step"],
         "Cursor": _value(shown["cursor"], VALUE_LENGTH),
         "Progress": _progress(summary),
+        "Throttle": job.duty_cycle and f"{job.duty_cycle * 100:g}%",
         "Counts": terminal.tallies(shown["counts"]),
         "Finished steps": ", ".join(shown["completed_steps"]),
         "Arguments": _value(shown["arguments"] or None, VALUE_LENGTH),
@@ -114,6 +126,9 @@ def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
         "Resumptions": job.resumptions,
     }
     yield terminal.table((f"{name}:", fact) for name, fact in facts.items() if fact)
+
+    if shown["is_dry_run"]:
+        yield dry_run_text(job)
 
     if error := shown["latest_execution"] and shown["latest_execution"]["error"]:
         item = "" if error["item"] is None else f" on item {_value(error['item'])}"
