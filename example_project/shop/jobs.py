@@ -1,15 +1,16 @@
 """The shop's job types. A module named ``jobs`` is found in every installed app."""
 
 import time
+from datetime import timedelta
 
 from django.core.files import File
-from django.db.models import Sum
+from django.db.models import F, Sum
 
-from django_continuations import ContinuableJob, Spreadsheet, Step
+from django_continuations import ContinuableJob, EventTimeoutError, Spreadsheet, Step
 from django_continuations.models import BatchJob
-from shop import courier
+from shop import bank, courier
 from shop.forms import PriceRow
-from shop.models import Order, Product
+from shop.models import Order, OrderLine, Product
 
 
 class BackfillOrderTotals(ContinuableJob, BatchJob):
@@ -97,3 +98,32 @@ class CountSales(ContinuableJob, BatchJob):
         @self.step
         def add_up() -> None:
             self.state["units"] = sum(share.state.get("units", 0) for share in self.shares("count"))
+
+
+class PayOutTakings(ContinuableJob, BatchJob):
+    """Pay the takings to the owner, once someone sends the event "approval" with the value true."""
+
+    class Meta:
+        proxy = True
+
+    def perform(self) -> None:
+        @self.step
+        def add_up() -> None:
+            takings = Sum(F("quantity") * F("unit_price"), default=0)
+            self.state["amount"] = round(OrderLine.objects.aggregate(sum=takings)["sum"], 2)
+
+        # The job holds no worker while it waits, so it can wait for days, across deploys.
+        @self.step
+        def await_approval(step: Step) -> None:
+            try:
+                answer = step.wait_for_event("approval", timeout=timedelta(days=3))
+            except EventTimeoutError:
+                answer = None
+            self.state["approved"] = answer is True
+
+        if self.state["approved"]:
+
+            @self.step
+            def pay(step: Step) -> None:
+                amount, key = self.state["amount"], step.idempotency_key
+                self.state["transfer"] = bank.transfer(amount, idempotency_key=key)

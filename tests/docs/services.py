@@ -71,5 +71,8 @@ class Payments:
             raise self.Unavailable
         return self.by_key[idempotency_key]
 
+    def reset(self):
+        self.charges, self.by_key = [], {}
+
     def amounts(self):
         return [charge.amount for charge in self.charges]

@@ -56,6 +56,12 @@ def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_dem
         assert "The courier's service was down" in page.inner_text("#content")
         page.get_by_role("button", name="Resume").click()
         demo.wait_for(r"ShipOrders #\d+ +Succeeded")
+        page.goto(demo.wait_for(r"Send it the value true at (\S+)"))
+        page.get_by_text("Send event").first.click()
+        page.get_by_label("Value").fill("true")
+        page.get_by_role("button", name="Send event").click()
+        payout = show(demo, demo.wait_for(r"PayOutTakings #(\d+) +Succeeded"))
+        assert payout["state"]["transfer"].startswith("TR-")
     assert demo.query("SELECT DISTINCT status FROM shop_order") == [("shipped",)]
     codes = demo.query("SELECT DISTINCT tracking_code FROM shop_order WHERE tracking_code != ''")
     assert len(codes) == ORDERS / 10
