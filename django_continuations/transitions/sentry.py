@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from django_continuations import masking
+from django_continuations.exceptions import ChildFailedError, ShareFailedError
 from django_continuations.models import BatchJob, BatchJobError, Status
 
 Event = dict[str, Any]
@@ -21,11 +22,14 @@ def report_failure(job: BatchJob, raised: BaseException | None) -> None:
     if (sdk := _sdk()) is None or job.is_share:
         return
     stored = job.errors.last()
+    is_passed_on = isinstance(raised, ShareFailedError | ChildFailedError)
     with about(job) as scope:
-        if raised is None or raised.__traceback__ is None:
-            # With no stack to go by, Sentry would group by the message, which holds ids.
+        if raised is None or raised.__traceback__ is None or is_passed_on:
+            # With no stack of the job's own, Sentry would group by the message, which holds ids.
             scope.fingerprint = [job.type, stored.exception_class if stored else "failed"]
             scope.set_extra("traceback", _traceback_of_cause(job))
+            # This process's trail is that of other jobs, whose secrets this one doesn't know.
+            scope.add_event_processor(lambda event, hint: event | {"breadcrumbs": {"values": []}})
         if raised is None:
             sdk.capture_message(f"{job} failed: {stored}", "error")
         else:
@@ -65,7 +69,7 @@ def _new_scope() -> AbstractContextManager[Any]:
 
 
 def _traceback_of_cause(job: BatchJob) -> str | None:
-    """Return the traceback that a failed share stored, in another process."""
+    """Return the traceback that a failed share or child job stored, in another process."""
     errors = BatchJobError.objects.filter(job__parent_job=job.pk, job__status=Status.FAILED)
     return errors.order_by("id").values_list("traceback", flat=True).last()
 

@@ -8,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_continuations import health
 from django_continuations.models import BatchJob
+from django_continuations.testing import run_enqueued_jobs
 from tests.support.waiting import wait_until
 from tests.testapp.jobs.operated import OperatedCount, OperatedInvoice, OperatedSkipper
 from tests.testapp.models import Trace
@@ -224,3 +225,20 @@ def test_pause_takes_either_ids_or_all(command, words):
     job = OperatedCount.enqueue()
     assert command("pause", *words).status == 2
     assert status(job) == "enqueued"
+
+
+def test_show_lists_child_jobs_apart_from_shares(command, define):
+    @define()
+    def parent(self):
+        self.step(lambda step: step.enqueue(OperatedSkipper), name="start")
+
+    job = parent.enqueue()
+    run_enqueued_jobs(until_done=True)
+    child = OperatedSkipper.objects.get()
+    shown = json.loads(command("show", job.pk, "--json").out)
+    assert shown["shares"] == []
+    assert shown["children"] == [
+        {"id": child.pk, "type": child.type, "status": "succeeded", "step": "start"}
+    ]
+    assert "Child jobs:" in command("show", job.pk).out
+    assert "Child of:" in command("show", child.pk).out

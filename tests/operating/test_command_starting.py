@@ -68,8 +68,8 @@ def test_bad_input_is_explained_and_starts_nothing(command, subcommand, words, m
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["resum", "1"], "invalid choice: 'resum' .*resume"),
-        (["list", "--status", "faild"], "invalid choice: 'faild' .*failed"),
+        (["resum", "1"], "invalid choice: 'resum'.*resume"),
+        (["list", "--status", "faild"], "invalid choice: 'faild'.*failed"),
         (["list", "--jsno"], "unrecognized arguments: --jsno"),
         (["show", "x"], "not a whole number"),
         ([], "required"),

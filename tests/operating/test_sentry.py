@@ -39,6 +39,7 @@ def sentry_of_logs(sent):
     with sentry_sdk.isolation_scope() as scope:
         scope.set_client(client)
         yield client
+    client.close()
 
 
 def events(sent):
@@ -76,7 +77,7 @@ def test_sentry_hears_once_of_each_job_that_fails_on_a_forking_worker(workers, s
 
 def test_an_error_that_is_also_logged_is_sent_once(sentry_of_logs, sent):
     job = OperatedFailure.enqueue("raises", PASSWORD)
-    assert len([*run_enqueued_jobs(), *run_enqueued_jobs()]) == 2
+    assert len(run_enqueued_jobs(until_done=True)) == 2
     (event,) = events(sent)
     assert event["tags"] == {"job_type": job.type, "job_id": str(job.pk)}
     assert f"Trying {MASK}" in json.dumps(event["breadcrumbs"])
@@ -99,3 +100,16 @@ def test_the_error_of_a_receiver_is_sent_without_secrets(sentry_of_logs, sent, r
     OperatedFailure.enqueue("raises", PASSWORD)
     sentry_of_logs.flush()
     assert [error(event)["type"] for event in events(sent)] == ["KeyError"]
+
+
+def test_a_child_job_and_the_parent_that_it_fails_are_each_sent_once(sentry_of_logs, sent, define):
+    @define()
+    def parent(self):
+        self.step(lambda step: step.enqueue(OperatedFailure, "raises", PASSWORD), name="start")
+
+    parent.enqueue()
+    run_enqueued_jobs(until_done=True)
+    assert [event["tags"]["job_type"] for event in events(sent)] == [
+        OperatedFailure.job_type,
+        parent.job_type,
+    ]
