@@ -23,7 +23,7 @@ from django_continuations.broker import messages
 from django_continuations.models import BatchJob
 from django_continuations.recovery import db_sessions, liveness, takeover
 from django_continuations.workers import rq_compat, sweeper, task
-from django_continuations.workers.companion import REDIS_IS_AWAY, Companion
+from django_continuations.workers.companion import REDIS_IS_AWAY, Companion, call_quietly
 
 if TYPE_CHECKING:
     Base = rq.Worker
@@ -242,12 +242,8 @@ class ContinuationsWorkerMixin(Base):
     def _call(self, function: Callable[..., object], *args: Any, wait: float) -> None:
         if self._companion:
             self._companion.call(function, *args, wait=wait)
-            return
-        try:
-            function(*args)
-        except Exception as error:
-            logger.warning("The worker's call of %s failed: %r", function.__name__, error)
-            db_sessions.close_all()
+        else:
+            call_quietly(function, *args)
 
 
 class Worker(ContinuationsWorkerMixin, rq.Worker):
@@ -265,4 +261,7 @@ def _extend_lease(job_id: int, token: str) -> None:
 
 def _pause(job_id: int) -> None:
     job = BatchJob.objects.get(pk=job_id)
-    control.pause(job.parent_job if job.is_share else job, "RQ's stop command")
+    # A share or a child is paused with its whole family.
+    while job.parent_job:
+        job = job.parent_job
+    control.pause(job, "RQ's stop command")

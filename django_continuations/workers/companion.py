@@ -96,25 +96,34 @@ def _ignore_stop_signals() -> None:
 
 def _serve(pipe: "Connection", queue_name: str) -> NoReturn:
     def answer(number: int, function: Callable[..., object], args: tuple[Any, ...]) -> None:
-        try:
-            function(*args)
-        except Exception as error:
-            logger.warning("The worker's call of %s failed: %r", function.__name__, error)
-        finally:
-            with suppress(OSError):
-                pipe.send(number)
-            connections.close_all()
+        call_quietly(function, *args)
+        with suppress(OSError):
+            pipe.send(number)
 
     def sweep() -> None:
-        try:
-            _SweepLoop(queue_name).run()
-        except BaseException:
-            logger.exception("Sweeping has stopped, and will start again.")
-            os._exit(1)
+        # It returns only after a failure, and the worker then starts another process.
+        call_quietly(lambda: _SweepLoop(queue_name).run())
+        os._exit(1)
 
-    threading.Thread(target=sweep, daemon=True).start()
+    _in_thread(sweep)
     while True:
-        threading.Thread(target=answer, args=pipe.recv(), daemon=True).start()
+        _in_thread(answer, *pipe.recv())
+
+
+def _in_thread(function: Callable[..., object], *args: Any) -> None:
+    threading.Thread(target=call_quietly, args=(function, *args), daemon=True).start()
+
+
+def call_quietly(function: Callable[..., object], *args: Any) -> None:
+    """Keep the worker going, and leave no connection open, whatever goes wrong in the call."""
+    try:
+        function(*args)
+    except Exception as error:
+        logger.warning("The worker's call of %s failed: %r", function.__name__, error)
+    finally:
+        for connection in connections.all(initialized_only=True):
+            if not connection.in_atomic_block:
+                connection.close()
 
 
 class _SweepLoop:
@@ -126,7 +135,6 @@ class _SweepLoop:
         self._term: ThreadPoolExecutor | None = None
         self._sweeper = Sweeper(queue_name)
         self._sweep: Future[None] | None = None
-        self._has_hung = False
         self._last_trouble = ""
         redis = messages.queue(queue_name).connection
         self._election = Election(redis, f"{self._sweeper.prefix}:sweep", conf.sweep_interval())
@@ -137,8 +145,9 @@ class _SweepLoop:
                 self._end_term()
             elif self._sweep and not self._sweep.done():
                 if monotonic() - self._sweeper.active_at > patience():
-                    self._has_hung = True
                     self._report(TimeoutError("The database doesn't answer."))
+                    # Its session outlasts it, and may hold locks or be waiting for one.
+                    _in_thread(db_sessions.end, self._token)
                     self._stand_back()
             elif self._sweep and self._sweep.exception():
                 self._stand_back()
@@ -150,10 +159,6 @@ class _SweepLoop:
 
     def _sweep_once(self, is_first: bool) -> None:
         try:
-            if is_first and self._has_hung:
-                # A session that waits for a lock outlasts its client, so they would pile up.
-                db_sessions.end(self._token)
-                self._has_hung = False
             if is_first:
                 db_sessions.mark(self._token)
             self._sweeper.sweep()
@@ -178,4 +183,5 @@ class _SweepLoop:
         if self._term:
             self._term.submit(connections.close_all)
             self._term.shutdown(wait=False)
-            self._term, self._sweep, self._sweeper = None, None, Sweeper(self._queue_name)
+            self._term, self._sweep = None, None
+            self._token, self._sweeper = executions.make_token(), Sweeper(self._queue_name)

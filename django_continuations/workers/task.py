@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from math import ceil
 from time import monotonic
 from types import FrameType
 from typing import Self
@@ -55,6 +56,9 @@ def deliver(job_id: int) -> None:
     context = WorkerContext(
         message.worker_name or "", disposable=os.environ.get("RQ_JOB_ID") == message.id
     )
+    if context.disposable and db.connection().vendor in ("postgresql", "mysql"):
+        options = db.connection().settings_dict["OPTIONS"]
+        options.setdefault("connect_timeout", ceil(conf.lease()))
     with _stopping_on_signals(context):
         try:
             _execute(job_id, context, message.origin)
@@ -80,7 +84,13 @@ def _execute(job_id: int, context: WorkerContext, queue_name: str) -> None:
         with _giving_up_on_the_database():
             db_sessions.close_dropped()
             stack.enter_context(db_sessions.marked(token, reused=not context.disposable))
-            claim = executions.claim(job_id, token, context.worker_name)
+            try:
+                claim = executions.claim(job_id, token, context.worker_name)
+            except TRANSIENT_ERRORS:
+                # Its session may live on at the server, with the job's row locked.
+                db.connection().close()
+                db_sessions.end(token)
+                raise
         if claim:
             runner.Runner(claim, context).run()
 

@@ -3,7 +3,7 @@
 from django.apps import AppConfig
 from django.conf import settings
 
-LEASE_SECONDS = 2
+LEASE_SECONDS = 4
 
 
 class FaultsConfig(AppConfig):

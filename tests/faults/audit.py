@@ -6,11 +6,18 @@ from itertools import groupby, pairwise
 
 from django.db.models import Count, Sum
 
-from django_continuations.models import BatchJob, BatchJobError, EventKind, Status
+from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, EventKind, Status
 from django_continuations.models.choices import ENDINGS
-from tests.faults.workload import TRANSIENT
-from tests.testapp.jobs.bank import WAIT_SECONDS, LimitedTransfers
-from tests.testapp.models.bank import BankAccount, BankPosting, BankTransfer
+from tests.faults.workload import ACCOUNTS, TRANSIENT
+from tests.testapp.jobs.bank import (
+    WAIT_SECONDS,
+    ApprovedTransfers,
+    Banking,
+    DelegatedTransfers,
+    LimitedTransfers,
+)
+from tests.testapp.jobs.cards import BONUS, Crediting
+from tests.testapp.models.bank import BankAccount, BankCard, BankNote, BankPosting, BankTransfer
 
 EXPECTED_ERRORS = {*TRANSIENT, "ExecutionLostError", "ShareFailedError"}
 
@@ -19,6 +26,7 @@ def problems():
     yield from repeated_transfers()
     yield from missed_transfers()
     yield from wrong_balances()
+    yield from wrong_points()
     yield from interleaved_postings()
     yield from unexpected_errors()
     jobs = list(BatchJob.objects.order_by("pk").prefetch_related("executions", "events"))
@@ -26,7 +34,7 @@ def problems():
         if job.status != Status.SUCCEEDED:
             yield f"{job} did not succeed: it is {job.status} {job.waiting_for}".strip()
             continue
-        for check in (_executions, _steps, _state, _waits, _pauses):
+        for check in (_executions, _steps, _state, _counts, _waits, _pauses):
             yield from (f"{job}: {problem}" for problem in check(job))
     yield from _concurrency([job for job in jobs if isinstance(job, LimitedTransfers)])
 
@@ -51,6 +59,33 @@ def wrong_balances():
     for account in BankAccount.objects.all():
         if account.balance != expected[account.pk]:
             yield f"{account} holds {account.balance}, not {expected[account.pk]}"
+
+
+def wrong_points():
+    """Each card has had its bonus once, and every write of the site's has lasted."""
+    edits = Counter(BankNote.objects.filter(kind="edited").values_list("card_id", flat=True))
+    deleted = dict(BankNote.objects.filter(kind="deleted").values_list("card_id", "points"))
+    for card in BankCard.objects.all():
+        expected = edits[card.pk] + (0 if card.is_faulty else BONUS)
+        if card.pk in deleted:
+            yield f"{card} of batch {card.batch} came back after it was deleted"
+        elif card.points != expected:
+            yield f"{card} of batch {card.batch} has {card.points} points, not {expected}"
+    for card_id, points in deleted.items():
+        if points - edits[card_id] not in (0, BONUS):
+            yield f"Card {card_id} had {points} points after {edits[card_id]} edits"
+
+
+def live_executions_lost(excuses, logs):
+    """Find each lost execution whose worker was not killed, frozen or cut off during it."""
+    for event in BatchJobEvent.objects.filter(kind=EventKind.LOST).select_related("execution"):
+        execution = event.execution
+        # A fault takes a moment to land, and may then find the next execution.
+        began = execution.started_at - timedelta(seconds=1)
+        times = [when for name, when in excuses if name == execution.worker_name]
+        has_given_up = f"Job {event.job_id} is left for a sweep" in logs[execution.worker_name]
+        if not has_given_up and not any(began < when < event.created_at for when in times):
+            yield f"{execution} was declared lost, though {execution.worker_name} was alive"
 
 
 def interleaved_postings():
@@ -85,7 +120,7 @@ def _executions(job):
 
 
 def _steps(job):
-    names = [job.share_step] if job.parent_job_id else job.step_names()
+    names = [job.share_step] if job.is_share else job.step_names()
     marks = (EventKind.STEP_STARTED, EventKind.STEP_COMPLETED)
     found, current = [], None
     for event in job.events.all():
@@ -99,20 +134,39 @@ def _steps(job):
 
 
 def _state(job):
-    if job.parent_job_id:
+    if job.parent_job_id or not isinstance(job, Banking):
         return
     transfers = BankTransfer.objects.filter(batch=job.arguments["batch"])
     expected = {**transfers.aggregate(counted=Count("pk"), moved=Sum("amount")), "closed": 1}
+    if isinstance(job, ApprovedTransfers):
+        expected["approvals"] = list(range(job.APPROVALS))
     if job.state != expected:
         yield f"its state is {job.state}, not {expected}"
-    if (shares := job.share_jobs.count()) != getattr(job, "PARTITIONS", 0):
-        yield f"it has {shares} shares"
+    below = ACCOUNTS if isinstance(job, DelegatedTransfers) else getattr(job, "PARTITIONS", 0)
+    if (found := job.share_jobs.count()) != below:
+        yield f"it has {found} shares or children, not {below}"
+
+
+def _counts(job):
+    if job.parent_job_id or not isinstance(job, Crediting):
+        return
+    batch = {"batch": job.arguments["batch"]}
+    credited = sum(
+        rows.filter(**batch, points__gte=BONUS).count()
+        for rows in (BankCard.objects, BankNote.objects.filter(kind="deleted"))
+    )
+    if job.counts != {"credited": credited}:
+        yield f"its counts are {job.counts}, though it credited {credited} cards"
 
 
 def _waits(job):
     for (_, ending), (later, _) in pairwise(_spans(job)):
         waited = later.started_at - ending.created_at
-        if ending.reason == "waiting" and waited < timedelta(seconds=WAIT_SECONDS):
+        if (
+            isinstance(job, Banking)
+            and ending.reason == "waiting"
+            and waited < timedelta(seconds=WAIT_SECONDS)
+        ):
             yield f"execution {later.pk} began after a wait of only {waited}"
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from signal import SIGKILL, SIGSTOP, SIGTERM
 from typing import Any, NamedTuple
 
+from rq import Queue
+
 from tests.faults.apps import LEASE_SECONDS
 from tests.support.workers import send
 
@@ -23,15 +25,17 @@ class Fault(NamedTuple):
     # It strikes every running job, not just the target's.
     is_general: bool
     needs_server: bool
+    # It may rightly cost the target's executions their jobs.
+    is_fatal: bool
 
 
 FAULTS = {}
 
 
-def fault(weight, *, is_general=False, needs_server=False):
+def fault(weight, *, is_general=False, needs_server=False, is_fatal=False):
     def register(inject):
         name = inject.__name__.replace("_", "-")
-        FAULTS[name] = Fault(inject, weight, is_general, needs_server)
+        FAULTS[name] = Fault(inject, weight, is_general, needs_server, is_fatal)
         return inject
 
     return register
@@ -54,7 +58,7 @@ def term_horse(run, target):
     send(target.worker.horses(), SIGTERM)
 
 
-@fault(2)
+@fault(2, is_fatal=True)
 def term_twice(run, target):
     """RQ takes a second signal as a cold shutdown, but only a second after the first."""
     send(target.worker.horses(), SIGSTOP)
@@ -64,7 +68,7 @@ def term_twice(run, target):
     run.fleet.replace(target.worker)
 
 
-@fault(20)
+@fault(20, is_fatal=True)
 def kill_horse(run, target):
     send(target.worker.horses(), SIGKILL)
 
@@ -75,7 +79,7 @@ def kill_parent(run, target):
     run.fleet.replace(target.worker)
 
 
-@fault(5)
+@fault(5, is_fatal=True)
 def kill_all(run, target):
     target.worker.kill()
     run.fleet.replace(target.worker)
@@ -84,19 +88,55 @@ def kill_all(run, target):
 @fault(10)
 def freeze_briefly(run, target):
     target.worker.signal_all(SIGSTOP)
-    run.fleet.thaw_later(target.worker, target.length * LEASE_SECONDS / 2)
+    run.fleet.thaw_later(target.worker, target.length * LEASE_SECONDS / 4)
 
 
-@fault(3)
+@fault(2, is_fatal=True)
 def freeze_past_lease(run, target):
     target.worker.signal_all(SIGSTOP)
-    run.fleet.thaw_later(target.worker, target.length, lambda: run.await_takeover(target.job))
+    run.fleet.thaw_later(target.worker, target.length, lambda: run.await_takeover(target))
 
 
-@fault(1)
+@fault(1, is_fatal=True)
 def freeze_horse_past_lease(run, target):
     send(target.worker.horses(), SIGSTOP)
-    run.fleet.thaw_later(target.worker, target.length, lambda: run.await_takeover(target.job))
+    run.fleet.thaw_later(target.worker, target.length, lambda: run.await_takeover(target))
+
+
+@fault(1, is_fatal=True)
+def freeze_in_a_busy_fleet(run, target):
+    """Give every other worker a plain RQ job that lasts until the takeover."""
+    flag = run.project.directory / f"takeover-{len(run.log)}"
+    queue = Queue(connection=run.project.redis.client)
+    for _ in run.fleet.serving:
+        queue.enqueue(wait_for_file, flag, at_front=True)
+    target.worker.signal_all(SIGSTOP)
+    run.fleet.thaw_later(target.worker, 0, lambda: (run.await_takeover(target), flag.touch()))
+
+
+def wait_for_file(path):
+    while not path.exists():
+        time.sleep(0.05)
+
+
+@fault(8)
+def pause_network(run, target):
+    """Up to a third of the lease, as 10 s is of the default one."""
+    for link in filter(None, target.worker.links):
+        link.pause()
+    run.fleet.thaw_later(target.worker, target.length * LEASE_SECONDS / 3)
+
+
+@fault(1, needs_server=True, is_fatal=True)
+def cut_off_from_sql(run, target):
+    target.worker.links[0].pause()
+    run.fleet.thaw_later(target.worker, target.length, lambda: run.await_takeover(target))
+
+
+@fault(2, needs_server=True, is_fatal=True)
+def silence_connections(run, target):
+    """It costs a job only if it catches a heartbeat on its way."""
+    run.later(2 * LEASE_SECONDS, target.worker.links[0].silence_open_connections())
 
 
 @fault(6, is_general=True)

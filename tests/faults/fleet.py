@@ -2,11 +2,13 @@
 
 import threading
 import time
+from contextlib import ExitStack
 from itertools import count
 
 from django.conf import settings
 
 from tests.faults.apps import LEASE_SECONDS
+from tests.support.network import Link, through
 from tests.support.workers import Workers
 
 HOSTS = 2
@@ -17,7 +19,7 @@ class Fleet(Workers):
         super().__init__(project)
         self._settings = {
             "INSTALLED_APPS": [*settings.INSTALLED_APPS, "tests.faults"],
-            "CONTINUATIONS": {"LEASE": LEASE_SECONDS},
+            "CONTINUATIONS": {"LEASE": LEASE_SECONDS, "SWEEP_INTERVAL": 0.15},
             "WITHOUT_FENCING": without_fencing,
         }
         self._numbers = count()
@@ -25,6 +27,17 @@ class Fleet(Workers):
         self._size = size
         self.serving = []
         self.quitters = []
+        self._cleanup = ExitStack()
+        ports = (project.database_port, project.redis.port)
+        # For each place in the fleet, its links to the database, if that is a server, and to Redis.
+        self.links = [
+            [self._cleanup.enter_context(Link(port)) if port else None for port in ports]
+            for _ in range(size)
+        ]
+
+    def close(self):
+        with self._cleanup:
+            super().close()
 
     def start_all(self):
         self.serving = [self._start(place) for place in range(self._size)]
@@ -48,7 +61,7 @@ class Fleet(Workers):
         return [worker for worker in self.serving if not self._is_frozen(worker)]
 
     def thaw_later(self, worker, seconds, after=lambda: None):
-        """Thaw a worker that long after `after()` has returned."""
+        """Thaw a worker, and resume its links, that long after `after()` has returned."""
 
         def thaw():
             try:
@@ -56,6 +69,8 @@ class Fleet(Workers):
                 time.sleep(seconds)
             finally:
                 worker.thaw()
+                for link in filter(None, worker.links):
+                    link.resume()
 
         # In a thread, since the frozen worker may hold a lock that the run is waiting for.
         self._thaws[worker] = threading.Thread(target=thaw, daemon=True)
@@ -73,8 +88,7 @@ class Fleet(Workers):
         host = self.project.directory / f"host-{place % HOSTS}"
         host.mkdir(exist_ok=True)
         name = f"worker-{next(self._numbers)}"
-        worker = self.start(
-            "--name", name, wait=False, env={"TMPDIR": str(host)}, settings=self._settings
-        )
-        worker.name = name
+        env = {"TMPDIR": str(host), **through(*self.links[place])}
+        worker = self.start("--name", name, wait=False, env=env, settings=self._settings)
+        worker.name, worker.links = name, self.links[place]
         return worker

@@ -7,7 +7,7 @@ from django.core import serializers
 
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, BatchJobExecution
 from django_continuations.models.choices import ENDINGS
-from tests.testapp.models.bank import BankTransfer
+from tests.testapp.models.bank import BankCard, BankNote, BankTransfer
 
 MAX_PROBLEMS = 20
 
@@ -23,9 +23,11 @@ def summarize(run, problems):
     errors = BatchJobError.objects.values_list("exception_class", flat=True)
     print(f"Jobs: {_tally(jobs.values_list('status', flat=True))}")
     print(f"Transfers: {BankTransfer.objects.count()}")
+    print(f"Cards: {BankCard.objects.count()}")
+    print(f"The site's writes: {_tally(BankNote.objects.values_list('kind', flat=True))}")
     print(f"Executions: {_tally(' '.join(ending).strip() for ending in endings)}")
     print(f"Errors: {_tally(errors)}")
-    print(f"Takeovers from a frozen worker: {len(run.takeovers)}")
+    print(f"Takeovers from a frozen or cut-off worker: {len(run.takeovers)}")
     print(f"Failures resumed by a person: {_tally(run.workload.resumed_failures)}")
     print(f"Workers started: {len(run.fleet.started)}\n")
 

@@ -11,8 +11,10 @@ from django.utils import timezone
 
 from django_continuations.models import BatchJobEvent, Outcome
 from tests.faults import audit, report
+from tests.faults.apps import LEASE_SECONDS
 from tests.faults.faults import FAULTS, Target
 from tests.faults.fleet import Fleet
+from tests.faults.site import Site
 from tests.faults.workload import Workload
 from tests.support.servers import PgBouncer
 
@@ -21,7 +23,7 @@ MEAN_GAP_SECONDS = 0.2
 UNAIMED = 0.1
 POLL_SECONDS = 0.05
 # A frozen worker that holds SQLite's write lock can't be replaced, so the wait has an end.
-TAKEOVER_SECONDS = 8
+SQLITE_TAKEOVER_SECONDS = LEASE_SECONDS + 2
 # With work to do and no new event for this long, the jobs are stuck.
 STUCK_SECONDS = 60
 
@@ -35,7 +37,11 @@ class Run:
         self.workload = Workload(options.seed)
         self.injected, self.landed = Counter(), Counter()
         self.takeovers = set()
+        # When each worker met a fault that may rightly have cost it a job.
+        self.excuses = []
         self.log = []
+        self._site = Site(options.seed)
+        self._missed_takeovers = []
         self._aftermath = sched.scheduler()
         self._cleanup = ExitStack()
         self._began = time.monotonic()
@@ -47,23 +53,28 @@ class Run:
     def later(self, seconds, action):
         self._aftermath.enter(seconds, 0, action)
 
-    def await_takeover(self, job):
-        """In a thread of its own, wait until a frozen worker has lost its job."""
-        deadline = time.monotonic() + TAKEOVER_SECONDS
+    def await_takeover(self, target):
+        """In a thread of its own, wait until a worker that is out of action has lost its job."""
+        job, is_sqlite = target.job, self.options.database == "sqlite"
+        deadline = time.monotonic() + (SQLITE_TAKEOVER_SECONDS if is_sqlite else STUCK_SECONDS)
         with closing(connection):
             execution = job and _patiently(lambda: job.executions.get(pk=job.execution_id))
             while execution and time.monotonic() < deadline:
+                self.excuses.append((target.worker.name, timezone.now()))
                 outcome = _patiently(lambda: execution.outcome)
                 if outcome == Outcome.LOST:
                     self.takeovers.add(execution.pk)
                 if outcome != Outcome.RUNNING:
                     return
                 time.sleep(4 * POLL_SECONDS)
+        if execution and not is_sqlite:
+            self._missed_takeovers.append(execution)
 
     def passes(self):
         with self._cleanup, self.fleet:
             self.fleet.start_all()
-            self._inject_all()
+            with self._site:
+                self._inject_all()
             if not (problems := _repeats()):
                 self._wait_until(lambda: not self.workload.unfinished().exists())
                 self._wait_until(lambda: not self.fleet.lingering())
@@ -95,6 +106,7 @@ class Run:
         def find_targets():
             self.workload.top_up(self.options.workers * 2)
             running = self.workload.running()
+            self._site.batches = [job.arguments.get("batch", -1) for job in running.values()]
             targets = [Target(each, running.get(each.name), length) for each in self.fleet.awake()]
             # A worker that has just lost its horse is still named as the job's.
             busy = [each for each in targets if each.job and each.worker.horses()]
@@ -109,14 +121,18 @@ class Run:
         self.log.append(f"{timezone.now()} {name} {target.worker.name} {target.job}")
         self.injected[name] += 1
         self.landed[name] += bool(busy) if FAULTS[name].is_general else target in busy
+        if FAULTS[name].is_fatal:
+            self.excuses.append((target.worker.name, timezone.now()))
         _patiently(lambda: FAULTS[name].inject(self, target))
         return True
 
     def _move_behind_pgbouncer(self):
         self.front_server = self._cleanup.enter_context(PgBouncer(self.project.database_server))
         self.front_server.start()
-        self.project.database_port = connection.settings_dict["PORT"] = self.front_server.port
+        connection.settings_dict["PORT"] = self.front_server.port
         connection.close()
+        for database_link, _ in self.fleet.links:
+            database_link.server_port = self.front_server.port
         for worker in self.fleet.serving:
             worker.signal()
             self.fleet.replace(worker)
@@ -140,6 +156,10 @@ class Run:
     def _fleet_problems(self):
         if self.injected.total() < self.options.faults:
             yield f"The run stopped after {self.injected.total()} faults"
+        logs = {worker.name: worker.log for worker in self.fleet.started}
+        yield from audit.live_executions_lost(self.excuses, logs)
+        for execution in self._missed_takeovers:
+            yield f"{execution} was never taken from its worker"
         for worker in self.fleet.lingering():
             yield f"{worker} was stopped, but did not exit:\n{worker.log[-1000:]}"
         for worker in self.fleet.quitters:

@@ -4,14 +4,14 @@ import random
 import time
 from collections import Counter
 from contextlib import suppress
-from itertools import count, cycle
+from itertools import count, cycle, islice
 
 from django.db.models import OuterRef, Subquery
 
 from django_continuations import InvalidTransitionError, db
 from django_continuations.models import BatchJob, BatchJobExecution, Status
-from tests.testapp.jobs import bank
-from tests.testapp.models.bank import BankAccount, BankTransfer
+from tests.testapp.jobs import bank, cards
+from tests.testapp.models.bank import BankAccount, BankCard, BankNote, BankTransfer
 
 TYPES = [
     bank.PlainTransfers,
@@ -22,7 +22,13 @@ TYPES = [
     bank.HandCursorTransfers,
     bank.WaitingTransfers,
     bank.AtomicStepTransfers,
+    bank.ForkingTransfers,
+    bank.ApprovedTransfers,
+    bank.DelegatedTransfers,
 ]
+# Each with its arguments.
+CARD_JOBS = [(cards.LoopBonuses, {"size": 0}), (cards.LoopBonuses, {"size": 5})]
+CARDS = 60
 ACCOUNTS = 5
 # What a dropped connection or a lock that timed out may be reported as.
 TRANSIENT = {"OperationalError", "InterfaceError", "InternalError"}
@@ -31,7 +37,8 @@ TRANSIENT = {"OperationalError", "InterfaceError", "InternalError"}
 class Workload:
     def __init__(self, seed):
         self._random = random.Random(f"jobs {seed}")
-        self._types = cycle(TYPES)
+        self._types = islice(cycle(TYPES), (seed - 1) % len(TYPES), None)
+        self._card_jobs = cycle(self._random.sample(CARD_JOBS, len(CARD_JOBS)))
         self._batches = count()
         self._resume_at = {}
         self.resumed_failures = Counter()
@@ -54,7 +61,10 @@ class Workload:
 
     def top_up(self, size):
         for _ in range(size - self.unfinished().count()):
-            self._enqueue(next(self._types), next(self._batches))
+            if (batch := next(self._batches)) % 3 == 2:
+                self._enqueue_bonuses(*next(self._card_jobs), batch)
+            else:
+                self._enqueue_transfers(next(self._types), batch)
 
     def pause(self, job, seconds):
         """Pause a job or, given none, the newest one, wherever it stands."""
@@ -65,8 +75,12 @@ class Workload:
                 job.pause()
 
     def attend(self):
-        """Resume each pause that has lasted its time, and each failure that calls for a person."""
+        """Send events, and resume each pause that has lasted its time and each allowed failure."""
         for job in self.unfinished():
+            # Some events come early, and some find the job waiting or on its way there.
+            is_near = job.current_step == "move" and self._random.random() < 0.3
+            if isinstance(job, bank.ApprovedTransfers) and is_near:
+                self._approve(job)
             if job.status == Status.FAILED:
                 self._resume_failed(job)
             elif (
@@ -86,7 +100,21 @@ class Workload:
         else:
             self.abandoned.add(job.pk)
 
-    def _enqueue(self, job_type, batch):
+    def _approve(self, job):
+        notes = BankNote.objects.filter(batch=job.arguments["batch"], kind="approved")
+        with db.transaction():
+            if (number := notes.count()) < job.APPROVALS:
+                job.send_event("approval", number)
+                BankNote.objects.create(batch=job.arguments["batch"], kind="approved")
+
+    def _enqueue_bonuses(self, job_type, arguments, batch):
+        with db.transaction():
+            BankCard.objects.bulk_create(
+                BankCard(batch=batch, is_faulty=number % 20 == 7) for number in range(CARDS)
+            )
+            job_type.enqueue(batch, **arguments)
+
+    def _enqueue_transfers(self, job_type, batch):
         with db.transaction():
             accounts = [BankAccount.objects.create(batch=batch) for _ in range(ACCOUNTS)]
             pairs = [self._random.sample(accounts, 2) for _ in range(self._random.randint(20, 50))]

@@ -30,7 +30,7 @@ class Link:
         self._is_closed = True
         self.resume()
         self._thread.join()
-        for each in (self._listener, *self._peers):
+        for each in (self._listener, *self._peers, *self._silent):
             each.close()
 
     def pause(self):
@@ -41,8 +41,20 @@ class Link:
         self._flowing.set()
 
     def silence_open_connections(self):
-        """Pass nothing more on them, not even a close, as a firewall that forgot them does."""
-        self._silent.update(self._peers.copy())
+        """Pass nothing more on them, not even a close, as a firewall that forgot them does.
+
+        Return a function that ends them, as TCP's own timeouts do at last.
+        """
+        silenced = list(self._peers)
+        self._silent.update(silenced)
+
+        def time_out():
+            for each in silenced:
+                self._peers.pop(each, None)
+                with suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)
+
+        return time_out
 
     def _serve(self):
         with selectors.DefaultSelector() as selector:
@@ -70,14 +82,15 @@ class Link:
             selector.register(one, selectors.EVENT_READ)
 
     def _pass_on(self, selector, source):
+        peer = self._peers[source]
         with suppress(OSError):
             if data := source.recv(1 << 16):
-                self._peers[source].sendall(data)
+                peer.sendall(data)
                 return
-        for each in (source, self._peers[source]):
+        for each in (source, peer):
             with suppress(KeyError):
                 selector.unregister(each)
-            del self._peers[each]
+            self._peers.pop(each, None)
             each.close()
 
 

@@ -1,5 +1,6 @@
 """Jobs that move money, one for each way to write a step. None of their work is idempotent."""
 
+import multiprocessing
 import time
 from functools import partial
 
@@ -143,3 +144,71 @@ class LimitedTransfers(Banking, ContinuableJob, BatchJob):
 
     class Meta:
         proxy = True
+
+
+class ForkingTransfers(Banking, ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def move(self, step):
+        for transfer in step.iterate(self.transfers):
+            # The faults end children too.
+            while transfer.pk % 8 == 0 and not has_read_in_child(transfer):
+                step.checkpoint()
+            self.commit(step, transfer)
+
+
+def has_read_in_child(transfer):
+    context = multiprocessing.get_context("fork")
+    reader = context.Process(target=transfer.refresh_from_db)
+    sleeper = context.Process(target=time.sleep, args=[600])
+    reader.start()
+    sleeper.start()
+    sleeper.terminate()
+    reader.join()
+    sleeper.join()
+    return reader.exitcode == 0
+
+
+class ApprovedTransfers(Banking, ContinuableJob, BatchJob):
+    """Waits for an event before each of its first few transfers."""
+
+    APPROVALS = 4
+
+    class Meta:
+        proxy = True
+
+    def move(self, step):
+        for transfer in step.iterate(self.transfers):
+            if len(approvals := self.state.get("approvals", [])) < self.APPROVALS:
+                self.state["approvals"] = [*approvals, step.wait_for_event("approval")]
+            self.commit(step, transfer)
+
+
+class DelegatedTransfers(Banking, ContinuableJob, BatchJob):
+    """Starts a child for each account."""
+
+    class Meta:
+        proxy = True
+
+    def move(self, step):
+        for account in step.iterate(BankAccount.objects.filter(batch=self.arguments["batch"])):
+            step.enqueue(AccountTransfers, account.pk)
+            time.sleep(DELAY_SECONDS * 2)
+
+    def close(self):
+        self.add("moved", sum(child.state.get("moved", 0) for child in self.children("move")))
+        super().close()
+
+
+class AccountTransfers(Banking, ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    @classmethod
+    def step_names(cls):
+        return ["move"]
+
+    def perform(self, account):
+        self.transfers = BankTransfer.objects.filter(payer=account)
+        self.step("move")

@@ -30,3 +30,27 @@ class BankPosting(models.Model):
 
     def __str__(self):
         return f"Posting of transfer {self.transfer_id}"
+
+
+class BankCard(models.Model):
+    """A row whose points a job and the site both add to."""
+
+    batch = models.IntegerField(db_index=True)
+    points = models.IntegerField(default=0)
+    is_faulty = models.BooleanField(default=False)
+
+    def __str__(self):
+        return f"Card {self.pk}"
+
+
+class BankNote(models.Model):
+    """Something that the site did, noted in the same transaction."""
+
+    batch = models.IntegerField(db_index=True)
+    kind = models.CharField(max_length=10)
+    card_id = models.BigIntegerField(null=True)
+    # For a deletion, what the card held.
+    points = models.IntegerField(default=0)
+
+    def __str__(self):
+        return f"{self.kind} in batch {self.batch}"
