@@ -345,3 +345,15 @@ def test_run_now_waits_for_an_event_a_wake_and_a_timeout(transactional_db, defin
 
     assert execution.error.exception_class == "EventTimeoutError"
     assert execution.result == {"answer": "yes"}
+
+
+def test_an_item_whose_wait_times_out_can_be_skipped(one_step):
+    @one_step
+    def job(job, step):
+        for name in step.iterate(["a", "b"]):
+            with step.skipping(EventTimeoutError):
+                trace(step.wait_for_event(name, timeout=60))
+
+    run_enqueued_jobs(until_done=True, events={"a": TIMEOUT, "b": "yes"})
+
+    assert ([skip.key for skip in finish(job).skipped()], traces()) == ([0], ["yes"])
