@@ -146,3 +146,43 @@ class Waits(ContinuableJob, BatchJob):
                 seconds = random.uniform(0.1, 0.35)
                 self.state["due"] = time.time() + seconds
                 step.wait(seconds)
+
+
+class Approval(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(self):
+        self.step(lambda step: step.wait_for_event("approval"), name="ask")
+
+
+class Single(Steps):
+    concurrency = 1
+
+    class Meta:
+        proxy = True
+
+
+class Parent(ContinuableJob, BatchJob):
+    """Starts children, and notes its time and peak memory."""
+
+    class Meta:
+        proxy = True
+
+    def perform(self, count):
+        @self.step
+        def start(step):
+            began = time.perf_counter()
+            for _ in step.iterate(range(count)):
+                step.enqueue(Steps, 1)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            self.state.update(seconds=time.perf_counter() - began, peak=peak)
+
+
+class Shared(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(self, partitions, ids):
+        self.step(lambda: self.state.update(ids=list(range(ids))), name="gather")
+        self.step(lambda: None, name="work", partitions=partitions)

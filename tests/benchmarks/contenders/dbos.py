@@ -1,6 +1,8 @@
 """As in its guide to Django: launched in the app's process, with the ORM's work in steps."""
 
+import json
 import signal
+import time
 
 from dbos import DBOS
 from django.conf import settings
@@ -47,6 +49,38 @@ def ticks(count):
         tick_step(number, count)
 
 
+@DBOS.workflow()
+def approval():
+    DBOS.recv("approval", timeout_seconds=60)
+    return time.time()
+
+
+@DBOS.step()
+def nothing():
+    pass
+
+
+@DBOS.workflow()
+def three_steps():
+    for _ in range(3):
+        nothing()
+
+
+def measure(wakes, workflows):
+    """Print the seconds to wake each of some workflows, and those for each empty one."""
+    delays = []
+    for _ in range(wakes):
+        handle = DBOS.start_workflow(approval)
+        time.sleep(0.1)
+        sent = time.time()
+        DBOS.send(handle.workflow_id, True, "approval")
+        delays.append(handle.get_result(polling_interval_sec=0.01) - sent)
+    began = time.perf_counter()
+    for _ in range(workflows):
+        three_steps()
+    print("Measured", json.dumps([delays, (time.perf_counter() - began) / workflows]), flush=True)
+
+
 def serve(work):
     url = "postgresql://{USER}@{HOST}:{PORT}/{NAME}".format(**settings.DATABASES["default"])
     # With no Conductor key and no OTLP, it talks to nothing but the database.
@@ -59,7 +93,9 @@ def serve(work):
         }
     )
     DBOS.launch()
-    if work and work["count"]:
+    if work and "wakes" in work:
+        measure(**work)
+    elif work and work["count"]:
         DBOS.start_workflow(ticks, work["count"])
     elif work:
         DBOS.start_workflow(backfill, work["each"], work["pause"])
