@@ -28,6 +28,16 @@ class RejectedRows(NamedTuple):
     encoding: str
 
 
+class StaleItem(BaseException):
+    """Ends a ``save()`` that would undo another's write. ``except Exception`` lets it pass."""
+
+    def __init__(self, item: Any, fresh: Any) -> None:
+        super().__init__(item)
+        self.item = item
+        self.fresh = fresh
+        """The item as it is now, or None if it is gone or has left the source."""
+
+
 class Plan(NamedTuple):
     """What a loop fixes when it first begins. It is stored with the loop's position."""
 
@@ -87,6 +97,17 @@ class Source(ABC, Generic[Item]):
     def rejected_rows(self, first: Key, last: Key, reason: str) -> RejectedRows:
         """Return the rows from one key to another, each after its number and the reason."""
         raise NotImplementedError
+
+    def narrow(self, plan: Plan, last: Key) -> Plan:
+        """Return a plan that ends at ``last``, if that spares the source any reading."""
+        return plan
+
+    def is_affected_by(self, sql: str, params: Any, item: Item) -> bool:
+        """Tell whether a write that was made for ``item`` could have changed other items."""
+        return False
+
+    def protect_saves(self, is_on: bool = True) -> None:
+        """Have each item's own ``save()`` refresh it first, or raise ``StaleItem`` on a clash."""
 
     def check_finished(self, after: Key | None) -> None:
         """Raise ``SourceChangedError`` if a resume from ``after`` could repeat a finished item."""

@@ -9,6 +9,7 @@ from django.db import OperationalError, connection, connections, transaction
 from django.db.models import Count, F
 from django.db.models.functions import Random
 
+from django_continuations.sources.base import StaleItem
 from django_continuations.sources.queryset.source import QuerySetSource
 from tests.sources.walking import create_keyed
 from tests.testapp.models.library import (
@@ -262,3 +263,77 @@ def test_a_change_to_a_deferred_field_counts_once_the_job_has_read_it(atlas):
     assert source.reread(entries) == {}
     books.update(rank=2)
     assert source.reread(entries)[key].rank == 2
+
+
+def read_protected(queryset):
+    source = QuerySetSource(queryset)
+    source.protect_saves()
+    [(_, row)] = source.items(source.plan(count=False), None)
+    return source, row
+
+
+@shapes
+def test_a_protected_save_keeps_the_sites_write_to_another_field(atlas, queryset):
+    _, row = read_protected(queryset)
+    same_expression = F("score")
+    for score in (5, 6):
+        row.title += "!"
+        row.year = same_expression
+        books.update(score=score, year=0)
+        row.save()
+    assert books.values_list("title", "score", "year").get() == ("old!!", 6, 6)
+
+
+@pytest.mark.parametrize("queryset", [books, books.only("title"), Atlas.objects.all()])
+def test_a_protected_save_raises_on_a_clash_or_a_deleted_row(atlas, queryset):
+    source, row = read_protected(queryset)
+    row.rank += 1
+    books.update(rank=2)
+    with pytest.raises(StaleItem) as stale, transaction.atomic():
+        row.save()
+    fresh = stale.value.fresh
+    assert (stale.value.item is row, fresh.rank) == (True, 2)
+    books.delete()
+    with pytest.raises(StaleItem) as stale, transaction.atomic():
+        fresh.save()
+    assert (stale.value.fresh, books.count()) == (None, 0)
+    source.protect_saves(False)
+    row.save(using="default", force_insert=True)
+    assert books.get().pk == row.pk
+
+
+@pytest.mark.parametrize(
+    ("queryset", "write", "expected"),
+    [
+        (books, lambda row: row.save(), False),
+        (Atlas.objects.all(), lambda row: row.save(), False),
+        (books, lambda row: Shelf.objects.update(name=""), False),
+        (books, lambda row: books.filter(pk=row.pk + 1).update(rank=0), True),
+        (books, lambda row: books.filter(rank=row.pk).update(rank=0), True),
+        (books.values(), lambda row: books.filter(pk=row["id"]).update(rank=0), True),
+        (books.select_related("shelf"), lambda row: row.shelf.save(), True),
+        (books.prefetch_related("topics"), lambda row: Topic.objects.update(name=""), True),
+        (books.filter(rank__in=books.values("rank")), lambda row: row.save(), True),
+    ],
+)
+def test_a_write_affects_other_items_if_it_could_change_their_rows(
+    atlas, queryset, write, expected
+):
+    source, row = read_one(queryset)
+    answers = []
+
+    def ask(execute, sql, params, many, context):
+        if sql.startswith("UPDATE"):
+            answers.append(source.is_affected_by(sql, params, row))
+        return execute(sql, params, many, context)
+
+    with connection.execute_wrapper(ask):
+        write(row)
+    assert set(answers) == {expected}
+
+
+def test_a_narrowed_plan_ends_at_the_key():
+    pks = [Book.objects.create().pk for _ in range(3)]
+    source = QuerySetSource(books)
+    plan = source.narrow(source.plan(count=False), pks[1])
+    assert [key for key, _ in source.items(plan, None)] == pks[:2]

@@ -11,7 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from django_continuations.exceptions import SourceChangedError
 from django_continuations.sources.queryset import source as module
 from django_continuations.sources.queryset.source import QuerySetSource
-from tests.sources.walking import begin, stored, walk
+from tests.sources.walking import begin, stored, walk, work_of
 from tests.testapp.models.library import Atlas, Book, PairKeyed, Shelf, Topic, UuidKeyed
 
 pytestmark = pytest.mark.django_db
@@ -221,34 +221,8 @@ def test_pages_start_small_and_follow_the_pace_of_the_loop(monkeypatch, seconds,
     with CaptureQueriesContext(connection) as queries:
         for _ in QuerySetSource(Book.objects.all()).items(plan, None):
             now += seconds
-    assert [int(query["sql"].rpartition("LIMIT")[2]) for query in queries] == sizes
-
-
-def work_of(action):
-    """Measure, in the database's own units, how much of the table `action` reads."""
-    if connection.vendor == "sqlite":
-        steps = []
-        connection.connection.set_progress_handler(lambda: steps.append(1), 10)
-        action()
-        connection.connection.set_progress_handler(None, 0)
-        return len(steps)
-
-    def read():
-        with connection.cursor() as cursor:
-            if connection.vendor == "mysql":
-                cursor.execute(
-                    "SHOW SESSION STATUS WHERE Variable_name RLIKE '^Handler_(read|icp)'"
-                )
-            else:
-                cursor.execute(
-                    "SELECT relname, pg_stat_get_xact_tuples_returned(oid) FROM pg_class "
-                    "WHERE relname LIKE 'testapp_boo%'"
-                )
-            return sum(int(count) for _, count in cursor.fetchall())
-
-    before = read()
-    action()
-    return read() - before
+    reads = [query["sql"] for query in queries if "SAVEPOINT" not in query["sql"]]
+    assert [int(sql.rpartition("LIMIT")[2]) for sql in reads] == sizes
 
 
 @pytest.mark.django_db(transaction=True)

@@ -256,6 +256,14 @@ def test_setting_another_field_raises(edit, name):
         assert not writer.is_edited(row)
 
 
+def test_calling_save_on_the_item_raises():
+    Book.objects.create()
+    writer, [row] = begin(Book.objects.all(), ["title"])
+    row.save()
+    with pytest.raises(InvalidStepError, match=r"called save\(\).*Drop the call"):
+        writer.is_edited(row)
+
+
 def test_a_related_instance_must_be_saved_by_the_end_of_the_item():
     Book.objects.create()
     writer, [row] = begin(Book.objects.all(), ["shelf"])

@@ -2,8 +2,10 @@
 
 from itertools import islice
 
+from django.db import connection
+
 from django_continuations.serialization import values
-from django_continuations.sources.base import Plan
+from django_continuations.sources.base import NoItem, Plan
 from django_continuations.sources.queryset.source import QuerySetSource
 from tests.testapp.models.library import Code, CodeKeyed, MomentKeyed, PairKeyed, Shelf, TextKeyed
 
@@ -38,11 +40,39 @@ def walk(queryset, *, page_size=2, stop_every=None, plan=None):
         source.verify(plan)
         count = 0
         for key, row in islice(source.items(plan, after), stop_every):
-            yield row
+            if not isinstance(row, NoItem):
+                yield row
             after, count = stored(key), count + 1
         if count != stop_every:
             return
     raise AssertionError("The loop doesn't end.")
+
+
+def work_of(action):
+    """Measure, in the database's own units, how much of the table `action` reads."""
+    if connection.vendor == "sqlite":
+        steps = []
+        connection.connection.set_progress_handler(lambda: steps.append(1), 10)
+        action()
+        connection.connection.set_progress_handler(None, 0)
+        return len(steps)
+
+    def read():
+        with connection.cursor() as cursor:
+            if connection.vendor == "mysql":
+                cursor.execute(
+                    "SHOW SESSION STATUS WHERE Variable_name RLIKE '^Handler_(read|icp)'"
+                )
+            else:
+                cursor.execute(
+                    "SELECT relname, pg_stat_get_xact_tuples_returned(oid) FROM pg_class "
+                    "WHERE relname LIKE 'testapp_boo%'"
+                )
+            return sum(int(count) for _, count in cursor.fetchall())
+
+    before = read()
+    action()
+    return read() - before
 
 
 def assert_walks(queryset, expected):

@@ -1,6 +1,7 @@
 """The ORM's private parts. tests/sources/test_queryset_internals.py fails when they change."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import wraps
 from typing import Any
@@ -73,6 +74,18 @@ def is_outer_joined(query: Query, column: Col) -> bool:
     return query.alias_map[column.alias].join_type == LOUTER
 
 
+def is_plainly_joined(query: Query, column: Col) -> bool:
+    """Whether a column is the model's own, or is reached by inner joins with no condition."""
+    joins = (query.alias_map[alias] for alias in _aliases_to(query, column.alias))
+    return not any(join.join_type == LOUTER or join.filtered_relation for join in joins)
+
+
+def _aliases_to(query: Query, alias: str | None) -> Iterator[str]:
+    while alias:
+        yield alias
+        alias = query.alias_map[alias].parent_alias
+
+
 def is_one_table(query: Query) -> bool:
     """Whether a query selects plain columns of one table, so that it can lock what it reads."""
     tables = sum(1 for references in query.alias_refcount.values() if references)
@@ -86,7 +99,7 @@ def is_one_table(query: Query) -> bool:
 def required_conditions(node: Any) -> Iterator[Any]:
     """Yield the parts of a WHERE clause that every row must meet."""
     is_group = isinstance(node, WhereNode) and not node.negated
-    if is_group and (node.connector == AND or len(node.children) == 1):
+    if is_group and (node.connector == AND or len(node.children) <= 1):
         for child in node.children:
             yield from required_conditions(child)
     else:
@@ -95,6 +108,10 @@ def required_conditions(node: Any) -> Iterator[Any]:
 
 def has_instances(queryset: Rows) -> bool:
     return queryset._fields is None  # type: ignore[attr-defined]
+
+
+def has_prefetches(queryset: Any) -> bool:
+    return bool(queryset._prefetch_related_lookups)
 
 
 def write_alias(queryset: Any) -> str:
@@ -125,6 +142,19 @@ def unfiltered(queryset: Rows) -> Rows:
     widened = queryset.all()
     widened.query.where = WhereNode()
     return widened
+
+
+def reduced(queryset: Rows, conditions: Sequence[Any], selected: Sequence[Any]) -> Rows:
+    """Return all of the model's rows that meet some conditions, with just the joins needed."""
+    source, result = queryset.query, QuerySet[Any, Any](queryset.model, using=queryset.db)
+    read = (column for each in (*conditions, *selected) for column in columns(each))
+    needed = {alias for column in read for alias in _aliases_to(source, column.alias)}
+    needed.add(source.base_table)
+    query: Any = result.query
+    query.alias_map = {name: join for name, join in source.alias_map.items() if name in needed}
+    query.alias_refcount = dict.fromkeys(query.alias_map, 1)
+    query.table_map = {table: list(aliases) for table, aliases in source.table_map.items()}
+    return where(result.order_by(), conditions)
 
 
 def ordered(queryset: Rows, order: Iterable[OrderBy]) -> Rows:
@@ -164,13 +194,13 @@ def execute(alias: str, sql: str, params: Sequence[Any] = ()) -> list[Raw]:
         return list(cursor.fetchall())
 
 
-def fetch(queryset: Rows) -> list[Raw]:
+def fetch(queryset: Rows, template: str = "{}") -> list[Raw]:
     """Read raw rows, past any library that caches the ORM's queries."""
     try:
         sql, params = compiler_for(queryset).as_sql()
     except EmptyResultSet:
         return []
-    return execute(queryset.db, sql, params)
+    return execute(queryset.db, template.format(sql), params)
 
 
 def error_code(error: Exception) -> Any:
@@ -287,6 +317,34 @@ def after_reload(model: type[Model], callback: Callable[[Model, Any], None]) -> 
 
     refresh_from_db.reports_to = callback  # type: ignore[attr-defined]
     model.refresh_from_db = refresh_from_db  # type: ignore[assignment, method-assign]
+
+
+def around_write(
+    model: Any, guard: Callable[[Model, str, Any], AbstractContextManager[Any]]
+) -> None:
+    """Run a context manager around a ``save()``'s first UPDATE, between its two signals."""
+    original = model._save_table
+    if getattr(original, "guard", None) is guard:
+        return
+
+    @wraps(original)
+    def _save_table(
+        self: Any,
+        raw: bool = False,
+        cls: Any = None,
+        force_insert: Any = False,
+        force_update: bool = False,
+        using: Any = None,
+        update_fields: Any = None,
+    ) -> Any:
+        first = self._meta.concrete_model
+        while first._meta.parents:
+            first = next(iter(first._meta.parents))
+        with guard(self, using, update_fields) if cls is first else nullcontext():
+            return original(self, raw, cls, force_insert, force_update, using, update_fields)
+
+    _save_table.guard = guard  # type: ignore[attr-defined]
+    model._save_table = _save_table
 
 
 class CommitWatch:

@@ -2,12 +2,23 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import Field, Func, Lookup, OrderBy
+from django.db.models import Field, Func, IntegerField, Lookup, OrderBy
 
-from django_continuations.sources.queryset.internals import all_of, any_of
+from django_continuations.serialization import SCALARS
+from django_continuations.sources.base import Key
+from django_continuations.sources.queryset import internals, statements
+from django_continuations.sources.queryset.internals import (
+    Raw,
+    Rows,
+    all_of,
+    any_of,
+    ordered,
+    where,
+)
 
 # One value for each term of an ordering.
 Values = tuple[Any, ...]
@@ -108,26 +119,107 @@ class Term:
         elif not self.nulls_last:
             yield Comparison(self.expression, ("IS NOT NULL",))
 
+    def to_python(self, stored: Any) -> Any:
+        """Turn a stored value into the field's own, unless that could not be stored."""
+        if self.field:
+            return stored
+        [(value,)] = internals.converter([self.expression], self.connection.alias)([(stored,)])
+        return value if type(value) in SCALARS else stored
+
     def _parameter(self, value: Any) -> Any:
         if self.field is None or type(value) is int:
             return value
         return self.field.get_db_prep_value(value, self.connection)
 
 
+class KeyRange(NamedTuple):
+    """The rows from just after one key up to and including another. A plan stores it as a tuple."""
+
+    after: Key | None
+    last: Key
+    ceilings: tuple[tuple[int, Any], ...]
+    """The highest value of each primary key column, by its place in a key.
+
+    They keep out new rows that sort before the last one.
+    """
+
+    def beyond(self, key: Key) -> "KeyRange | None":
+        return None if key == self.last else self._replace(after=key)
+
+
 class Keyset:
-    """A total order. Its stretches run from just after ``low`` up to and including ``high``."""
+    """A total order, and the queries for ranges of it."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
         self._terms = terms
         self._backwards = [term.reversed() for term in terms]
         # MariaDB and MySQL seek through an OR, and would scan from the start of an equal prefix.
         self._prefers_or = terms[0].connection.vendor == "mysql"
+        self.selected = {f"continuations_key_{n}": term.selected() for n, term in enumerate(terms)}
+        """The annotations that hold a row's key."""
+        self._convert = internals.converter(list(self.selected.values()), terms[0].connection.alias)
+        field = terms[0].field if len(terms) == 1 else None
+        self.is_numbered = isinstance(field, IntegerField)
+        """Whether each key is one whole number."""
+
+    def values(self, key: Key) -> Values:
+        return (key,) if len(self._terms) == 1 else tuple(key)
+
+    def to_keys(self, raws: list[Raw], start: int = 0) -> list[Key]:
+        """Return the keys that raw rows hold from the column ``start`` on."""
+        keys = self._convert(map(itemgetter(slice(start, start + len(self._terms))), raws))
+        return list(map(itemgetter(0), keys) if len(self._terms) == 1 else keys)
+
+    def within(self, rows: Rows, key_range: KeyRange) -> Rows:
+        return where(rows, [*self._between(*self._ends(key_range)), *self._under(key_range)])
+
+    def fetch(self, rows: Rows, key_range: KeyRange, size: int) -> list[Raw]:
+        found: list[Raw] = []
+        for run in self._in_runs(rows, key_range):
+            found += internals.fetch(run[: size - len(found)])
+            if len(found) == size:
+                break
+        return found
+
+    def first(self, keys: Rows, order: list[OrderBy]) -> Key | None:
+        return next(iter(self.to_keys(internals.fetch(ordered(keys, order)[:1]))), None)
+
+    def nth(self, keys: Rows, key_range: KeyRange, index: int) -> Key | None:
+        """Return the key that has ``index`` others before it in a range, if there is one."""
+        runs = list(self._in_runs(keys, key_range))
+        for run in runs:
+            if found := internals.fetch(run[index : index + 1]):
+                return self.to_keys(found)[0]
+            if index and run is not runs[-1]:
+                index = max(0, index - statements.count(run[:index]))
+        return None
+
+    def sum_up(self, keys: Rows, key_range: KeyRange, size: int) -> tuple[Key | None, int]:
+        """Return the last of a range's first ``size`` numbered keys, and how many there are."""
+        [run], [name] = self._in_runs(keys, key_range), self.selected
+        end = "MIN" if self._terms[0].descending else "MAX"
+        found = internals.fetch(run[:size], f"SELECT {end}({name}), COUNT(*) FROM ({{}}) page")
+        last, count = found[0] if found else (None, 0)
+        return last, count
 
     def order_by(self, *, backwards: bool = False) -> list[OrderBy]:
         return [term.order_by() for term in (self._backwards if backwards else self._terms)]
 
-    def between(self, low: Values | None, high: Values) -> list[Condition]:
-        """Match a whole stretch."""
+    def _in_runs(self, rows: Rows, key_range: KeyRange) -> Iterator[Rows]:
+        in_order = ordered(rows, self.order_by())
+        for conditions in self._seeks(*self._ends(key_range)):
+            yield where(in_order, [*conditions, *self._under(key_range)])
+
+    def _ends(self, key_range: KeyRange) -> tuple[Values | None, Values]:
+        low = None if key_range.after is None else self.values(key_range.after)
+        return low, self.values(key_range.last)
+
+    def _under(self, key_range: KeyRange) -> list[Condition]:
+        terms, ceilings = self._terms, key_range.ceilings
+        return [_unindexed(terms[index].compare("<=", value)) for index, value in ceilings]
+
+    def _between(self, low: Values | None, high: Values) -> list[Condition]:
+        """Match a whole range."""
         conditions = self._until(low, high)
         if low is not None:
             shared = self._shared(low, high)
@@ -136,19 +228,19 @@ class Keyset:
                 conditions.append(self._terms[shared].reaching(low[shared]))
         return conditions
 
-    def seeks(self, low: Values | None, high: Values) -> Iterator[list[Condition]]:
-        """Cut a stretch into consecutive index ranges.
+    def _seeks(self, low: Values | None, high: Values) -> Iterator[list[Condition]]:
+        """Cut a range into consecutive index ranges.
 
         After ``(a, b)`` come the rows ``A = a AND B > b`` and then the rows ``A > a``. Joined by
         OR, they would have SQLite and PostgreSQL read every row that ties on ``A`` for each page.
         """
         if low is None or self._prefers_or:
-            yield self.between(low, high)
+            yield self._between(low, high)
             return
         shared = self._shared(low, high)
         until = self._until(low, high)
         if len(high) > 1:
-            until[shared:] = map(unindexed, until[shared:])
+            until[shared:] = map(_unindexed, until[shared:])
         for run in _runs(self._terms, low, shared):
             yield [*run, *until]
 
@@ -169,7 +261,7 @@ class Keyset:
         return any_of(branches)
 
     def _shared(self, low: Values | None, high: Values) -> int:
-        """Count the leading terms, short of the last, that keep one value through a stretch."""
+        """Count the leading terms, short of the last, that keep one value through a range."""
         if low is None or self._prefers_or:
             return 0
         last = len(high) - 1
@@ -185,7 +277,7 @@ class Keyset:
         return low[index] is not None and high[index] is not None
 
 
-def unindexed(condition: Condition) -> Condition:
+def _unindexed(condition: Condition) -> Condition:
     """Hide a distant bound from SQLite, which takes any range with two ends for a narrow one."""
     return Stored(condition)
 

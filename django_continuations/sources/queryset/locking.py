@@ -1,7 +1,7 @@
 """Locking rows that were read earlier, and reading them again."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import count
 from operator import itemgetter
@@ -10,7 +10,8 @@ from typing import Any
 from django.db import DatabaseError, connections, transaction
 from django.db.models import Model, QuerySet
 
-from django_continuations.sources.base import Key
+from django_continuations import db
+from django_continuations.sources.base import Key, StaleItem
 from django_continuations.sources.queryset import internals, snapshots
 from django_continuations.sources.queryset.internals import Prepared, Raw, Rows
 from django_continuations.sources.queryset.ordering import Ordering
@@ -86,10 +87,40 @@ class Locker:
                 result[key] = fresh
         return result
 
+    def protect_saves(self, is_on: bool) -> None:
+        self._reader.save_guard = self._guard_save if is_on else None
+
+    @contextmanager
+    def _guard_save(self, item: Any, using: str, update_fields: Any) -> Iterator[None]:
+        if using != self._alias or not self._reader.save_guard:
+            yield
+            return
+        snapshot = item._state.snapshot
+        before = snapshot.values
+        # An expression is worked out from the row as it is, so it can't clash.
+        edits = [
+            name
+            for name in snapshot.edits(item)
+            if name in before
+            and (update_fields is None or {name, snapshot.fields[name]} & update_fields)
+            and not any(map(snapshots.is_expression, (before[name], vars(item)[name])))
+        ]
+        with db.transaction(connections[using]):
+            if self.refresh([item]):
+                raise StaleItem(item, None)
+            now = snapshot.values
+            if not now.keys() >= set(edits):
+                now = vars(self._plain_instance(item))
+            if any(before[name] is not now[name] and before[name] != now[name] for name in edits):
+                [fresh] = self.reread([(snapshot.key, item)], always=True).values()
+                raise StaleItem(item, fresh)
+            yield
+
     def _restamped(self, entries: Sequence[tuple[Key, Any]]) -> list[tuple[Key, Any]]:
         """Lock the rows, and drop the entries that their stamps show to be unchanged."""
         raws = self._fetch(self._stamp, [key for key, _ in entries])
-        stamps = dict(zip(self._reader.to_keys(raws), map(itemgetter(-1), raws), strict=True))
+        keys = self._reader.keyset.to_keys(raws)
+        stamps = dict(zip(keys, map(itemgetter(-1), raws), strict=True))
         return [
             (key, item)
             for key, item in entries

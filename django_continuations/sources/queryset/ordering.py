@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
+from django.core.exceptions import EmptyResultSet, FullResultSet
 from django.db import connections
 from django.db.models import OrderBy, QuerySet
 from django.db.models.functions import Left
@@ -14,7 +15,7 @@ from django.db.models.lookups import Exact
 from django_continuations.sources.base import Key
 from django_continuations.sources.queryset import internals, validation
 from django_continuations.sources.queryset.internals import Col
-from django_continuations.sources.queryset.keyset import Condition, Term, Values
+from django_continuations.sources.queryset.keyset import Condition, Term
 
 # MariaDB and MySQL sort long values by their start alone (max_sort_length), yet compare them whole.
 _SORTED_CHARACTERS = 255
@@ -63,8 +64,11 @@ class Ordering:
         )
         """Picks the primary key out of a key."""
 
-    def values(self, key: Key) -> Values:
-        return (key,) if len(self.terms) == 1 else tuple(key)
+    def label(self, key: Key) -> Any:
+        """Return the primary key as the model has it, unless that could not be stored."""
+        values = (key,) if len(self.terms) == 1 else key
+        parts = [self.terms[index].to_python(values[index]) for index in self.primary]
+        return parts[0] if len(parts) == 1 else tuple(parts)
 
     def among(self, primary_keys: Sequence[Any]) -> Iterator[Condition]:
         """Match the rows with these primary keys, as many at a time as one statement should."""
@@ -88,13 +92,37 @@ class Ordering:
         return f"{self._query.get_meta().label} ordered by {order}"
 
     def identity(self) -> tuple[str, ...]:
-        """Return the description, then the filter's equalities. Other parts may hold ``now()``."""
-        return self.describe(), *sorted(set(self._equalities()))
+        """Return the description, the place and the filter's equalities.
+
+        Other parts of the filter may hold ``now()``.
+        """
+        places = [f"in the schema {name}" for name in self._schemas()]
+        places.append(f"in the database {self._connection.alias!r}")
+        return self.describe(), *places, *sorted(set(self._equalities()))
+
+    def _schemas(self) -> list[str]:
+        """Return PostgreSQL's current schema, and the one in which it finds the model's table."""
+        connection = self._connection
+        if connection.vendor != "postgresql":
+            return []
+        found = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass(%s)"
+        sql = f"SELECT quote_ident(current_schema()), ({found})"
+        table = connection.ops.quote_name(self._query.get_meta().db_table)
+        [names] = internals.execute(connection.alias, sql, [table])
+        return list(dict.fromkeys(filter(None, names)))
 
     def _explicit(self) -> Iterator[OrderBy]:
         if not self._query.order_by:
             return
-        for order, _ in self._compiler.get_order_by():
+        try:
+            orders = self._compiler.get_order_by()
+        except (EmptyResultSet, FullResultSet):
+            validation.refuse(
+                self._query,
+                "is ordered by a value that is the same for every row, such as an empty Subquery",
+                "Leave it out of order_by().",
+            )
+        for order, _ in orders:
             if hasattr(order.expression, "get_cols"):
                 yield from (OrderBy(col, order.descending) for col in order.expression.get_cols())
             else:

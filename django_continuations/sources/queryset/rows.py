@@ -1,9 +1,8 @@
 """Reading a QuerySet's rows together with their keys, and leaving no trace of the keys in them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from copy import deepcopy
 from functools import cached_property
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from django.db.models import Func, TextField
@@ -12,7 +11,7 @@ from django_continuations.exceptions import InvalidSourceError
 from django_continuations.sources.base import Key
 from django_continuations.sources.queryset import internals, snapshots, validation
 from django_continuations.sources.queryset.internals import Raw, Rows
-from django_continuations.sources.queryset.keyset import Term
+from django_continuations.sources.queryset.keyset import Keyset
 
 
 class Page(NamedTuple):
@@ -24,6 +23,16 @@ class Page(NamedTuple):
 
     def pick(self, indexes: Collection[int]) -> "Page":
         return Page(*([column[index] for index in indexes] for column in self))
+
+    def characters_a_row(self) -> int:
+        """Tell about how wide the rows are, from some of them."""
+        some = self.raws[:: len(self.raws) // 20 + 1]
+        return 1 + sum(length(value) for raw in some for value in raw) // len(some)
+
+
+def length(value: Any) -> int:
+    """Return about how many characters a value takes up in a statement or a result."""
+    return len(value if isinstance(value, (str, bytes, memoryview)) else str(value))
 
 
 class RowStamp(Func):
@@ -39,37 +48,31 @@ class RowStamp(Func):
 class Reader:
     """Holds a QuerySet that selects rows with their keys, and one that selects keys alone."""
 
-    def __init__(self, queryset: Rows, terms: Sequence[Term], *, stamped: bool = False) -> None:
+    def __init__(self, queryset: Rows, keyset: Keyset, *, stamped: bool = False) -> None:
         self._queryset = queryset
-        selected = {f"continuations_key_{n}": term.selected() for n, term in enumerate(terms)}
-        self.names = list(selected)
-        self._convert = internals.converter(list(selected.values()), queryset.db)
+        self.keyset, selected = keyset, dict(keyset.selected)
         if stamped:
             selected["continuations_stamp"] = RowStamp()
         self.rows = internals.annotated(queryset, selected)
-        self.keys = self.rows.prefetch_related(None).values_list(*self.names)
+        self.keys = self.rows.prefetch_related(None).values_list(*keyset.selected)
         self.stamps = self.rows.prefetch_related(None).values_list(*selected) if stamped else None
+        self.save_guard: Any = None
         self.has_instances = internals.has_instances(queryset)
 
     @cached_property
     def builder(self) -> internals.Builder:
         return internals.Builder(self._queryset)
 
-    def to_keys(self, raws: list[Raw], start: int = 0) -> list[Key]:
-        """Return the keys that raw rows hold from the column ``start`` on."""
-        keys = self._convert(map(itemgetter(slice(start, start + len(self.names))), raws))
-        return list(map(itemgetter(0), keys) if len(self.names) == 1 else keys)
-
     def separate(self, raws: list[Raw]) -> Page:
         """Take apart what ``rows`` gave."""
-        start, skip = self.builder.end_of_annotations, len(self.names)
+        start, skip = self.builder.end_of_annotations, len(self.keyset.selected)
         width = len(self.builder.columns)
         if start == width:
             rest = [raw[:start] for raw in raws]
         else:
             rest = [raw[:start] + raw[start + skip : width + skip] for raw in raws]
         versions = self._versions(rest) if self.stamps is None else [raw[-1] for raw in raws]
-        return Page(self.to_keys(raws, start), rest, versions)
+        return Page(self.keyset.to_keys(raws, start), rest, versions)
 
     def build(self, page: Page, *, prefetch: bool = True) -> list[Any]:
         """Return the items that the user's QuerySet would. Instances get a snapshot."""
@@ -82,6 +85,8 @@ class Reader:
         if self.has_instances:
             model, related = self._queryset.model, self.builder.related
             snapshots.take(model, items, page.keys, page.versions, related)
+            if self.save_guard:
+                snapshots.guard_saves(items, self.save_guard)
         if prefetch and items:
             self.builder.prefetch(items)
         return items

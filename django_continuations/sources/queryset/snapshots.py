@@ -2,6 +2,8 @@
 
 import pickle
 from collections.abc import Iterable
+from contextlib import nullcontext
+from copy import copy
 from functools import cache
 from types import NoneType
 from typing import Any
@@ -38,6 +40,9 @@ class Snapshot:
     # What the job had set before the latest refresh, and whether saving that was rolled back.
     kept: dict[str, Any] = {}
     saving: internals.CommitWatch | None = None
+    was_saved = False
+    # If set, it gives a context manager to run the instance's save() in.
+    guard: Any = None
 
     def __init__(self, instance: Model, key: Key, version: Any) -> None:
         self.owner, self.key, self.version = id(instance), key, version
@@ -57,7 +62,8 @@ class Snapshot:
         return [
             name
             for name in names or self.fields
-            if (old := before(name, DEFERRED)) is not (new := now(name, old)) and old != new
+            if (old := before(name, DEFERRED)) is not (new := now(name, old))
+            and (old != new or is_expression(new))
         ]
 
     def is_detached(self, instance: Model) -> bool:
@@ -71,6 +77,9 @@ class Snapshot:
         now, mutable = vars(instance), _watch(type(instance))[1]
         for name, field_name in self.fields.items():
             if name in now and (names is None or name in names or field_name in names):
+                if is_expression(now[name]):
+                    # So that setting the very same one again counts as an edit.
+                    now[name] = copy(now[name])
                 self.values[name] = _freeze(now[name]) if name in mutable else now[name]
         self.is_whole = False
 
@@ -152,6 +161,10 @@ def is_plain(field: Any) -> bool:
     return type(field).__module__ == "django.db.models.fields"
 
 
+def is_expression(value: Any) -> bool:
+    return hasattr(value, "resolve_expression")
+
+
 def thaw(value: Any) -> Any:
     return pickle.loads(value.pickled) if isinstance(value, Frozen) else value
 
@@ -159,7 +172,7 @@ def thaw(value: Any) -> Any:
 def _freeze(value: Any) -> Any:
     if isinstance(value, FieldFile):
         return value.name if value._committed else value  # type: ignore[attr-defined]
-    if value is None or isinstance(value, str | Frozen):
+    if value is None or isinstance(value, str | Frozen) or is_expression(value):
         return value
     try:
         return Frozen(value)
@@ -180,8 +193,23 @@ def _watch(model: type[Model]) -> tuple[dict[str, str], list[str]]:
 def _saved(instance: Model, update_fields: Any, using: str, **kwargs: Any) -> None:
     if snapshot := find(instance):
         snapshot.accept(instance, update_fields)
+        snapshot.was_saved = True
         if snapshot.kept and not snapshot.saving:
             snapshot.saving = internals.CommitWatch(using)
+
+
+def guard_saves(items: list[Any], guard: Any) -> None:
+    for model in set(map(type, items)):
+        internals.around_write(model, _guarded)
+    for item in items:
+        item._state.snapshot.guard = guard
+
+
+def _guarded(instance: Model, using: str, update_fields: Any) -> Any:
+    snapshot = find(instance)
+    if snapshot and snapshot.guard:
+        return snapshot.guard(instance, using, update_fields)
+    return nullcontext()
 
 
 def _reloaded(instance: Model, fields: Any) -> None:

@@ -1,38 +1,37 @@
-"""A QuerySet, walked a page at a time by key: no OFFSET, and no cursor held open."""
+"""A QuerySet, walked a page at a time by key, with no cursor held open."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
-from django.db.models import Count, Max, Min, OrderBy, QuerySet
+from django.db.models import QuerySet
 
 from django_continuations.exceptions import InvalidSourceError, SourceChangedError
-from django_continuations.serialization import SCALARS
-from django_continuations.sources.base import Item, Key, Plan, Source, Writer
+from django_continuations.sources.base import Item, Key, NoItem, Plan, Source, Writer
 from django_continuations.sources.queryset import internals, validation
-from django_continuations.sources.queryset.internals import Rows, ordered, where
-from django_continuations.sources.queryset.keyset import Condition, Keyset, Values, unindexed
+from django_continuations.sources.queryset.interference import ReadTables
+from django_continuations.sources.queryset.keyset import KeyRange, Keyset
 from django_continuations.sources.queryset.locking import Locker, has_stamps
+from django_continuations.sources.queryset.movement import MovementCheck
 from django_continuations.sources.queryset.ordering import Ordering
+from django_continuations.sources.queryset.planning import Planner, Total
 from django_continuations.sources.queryset.rows import Reader
+from django_continuations.sources.queryset.scanning import Piece, Scan, TimedSize
+from django_continuations.sources.queryset.table import Table
 from django_continuations.sources.queryset.writing import BulkWriter
 
 FIRST_PAGE = 10
 LARGEST_PAGE = 1000
 PAGE_SECONDS = 1.0
+PAGE_CHARACTERS = 4_000_000
+# How long a batch waits to fill up, while few rows match.
+FILL_SECONDS = 0.25
 ANY_SIZE = 2**31 - 1
 
-
-class Stretch(NamedTuple):
-    """A plan's bounds. They are stored as a plain tuple, or as None if there are no rows."""
-
-    after: Key | None
-    last: Key
-    ceilings: tuple[tuple[int, Any], ...]
-    """The highest value of each primary key column, by its place in a key.
-
-    They keep out new rows that sort before the last one.
-    """
+NOTHING: Any = NoItem()
+Read = Callable[[KeyRange, int], Piece]
 
 
 class QuerySetSource(Source[Item]):
@@ -43,52 +42,46 @@ class QuerySetSource(Source[Item]):
         # A replica may lag, and then rows would be missed.
         self.alias = internals.write_alias(queryset)
         self._queryset = queryset.using(self.alias)
-        self._ordering = Ordering(self._queryset)
-        self._terms = self._ordering.terms
-        self._keyset = Keyset(self._terms)
-        self._reader = Reader(self._queryset, self._terms)
-        self._repeats = internals.repeats_rows(self._queryset.query)
-        keys = self._reader.keys.order_by()
-        self._keys = keys.distinct() if self._repeats else keys
-        self._locker = Locker(self._reader, self._ordering)
+        self._ordering = ordering = Ordering(self._queryset)
+        self._keyset = keyset = Keyset(ordering.terms)
+        self._reader = Reader(self._queryset, keyset)
+        self._locker = Locker(self._reader, ordering)
+        self._table = Table(self._reader.keys, ordering, keyset)
+        self._planner = Planner(self._table, ordering, keyset)
+        self._movement = MovementCheck(self._table, ordering, keyset)
         self._page_size = page_size
-        # The keys of the rows last handed out, until the loop is through with them.
-        self._unchecked: list[Key] = []
 
     def plan(self, *, count: bool) -> Plan:
-        identity = self._ordering.identity()
-        last = self._first_key(self._keyset.order_by(backwards=True))
-        if last is None:
+        identity, whole = self._ordering.identity(), self._planner.key_range()
+        if whole is None:
             return Plan(identity, None, 0)
-        stretch = Stretch(None, last, tuple(self._ceilings(last)))
-        total = self._within(self._keys, stretch).count() if count else None
-        return Plan(identity, tuple(stretch), total)
+        self._movement.check_place(whole.last)
+        total = self._planner.total(whole) if count else Total(None)
+        return Plan(identity, tuple(whole), *total)
 
     def split(self, parts: int) -> list[Plan]:
-        whole = self.plan(count=True)
-        if whole.bounds is None:
-            return [whole] * parts
-        rest = Stretch(*whole.bounds)
-        size, larger = divmod(whole.total or 0, parts)
-        plans = []
-        for index in range(parts - 1):
-            share, total = rest._replace(last=rest.after), 0
-            wanted = size + (index < larger)
-            while total < wanted:
-                last, found = self._stride(rest, min(wanted - total, 100 * LARGEST_PAGE))
-                if not found:
-                    break
-                share, total = share._replace(last=last), total + found
-                rest = rest._replace(after=last)
-            plans.append(Plan(whole.identity, tuple(share) if total else None, total))
+        plan = self.plan(count=True)
+        if plan.bounds is None:
+            return [plan] * parts
+        whole = KeyRange(*plan.bounds)
+        cuts = self._planner.cuts(whole, Total(plan.total, plan.is_estimate), parts)
+        size, larger = divmod(plan.total or 0, parts)
+        shares = []
         # The last share runs to the end, whatever has been added or deleted since the count.
-        return [*plans, Plan(whole.identity, tuple(rest), size)]
+        for index, (after, last) in enumerate(pairwise([None, *cuts, whole.last])):
+            if after == last:
+                shares.append(Plan(plan.identity, None, 0))
+                continue
+            self._movement.check_place(last)
+            total = None if plan.total is None else size + (index < larger)
+            shares.append(plan._replace(bounds=(after, last, whole.ceilings), total=total))
+        return shares
 
     def verify(self, plan: Plan) -> None:
         found = self._ordering.identity()
         # A fix may add a filter, as the saved position still holds for the rows that are left.
         if not set(plan.identity) <= set(found):
-            now, saved = map(_spelled, (found, plan.identity))
+            now, saved = _spelled(found, plan.identity), _spelled(plan.identity, found)
             raise SourceChangedError(
                 f"This loop now walks {now}, but its saved position is in {saved}. "
                 "Put the QuerySet back as it was, or restart the job. If a plain loop goes around "
@@ -96,63 +89,82 @@ class QuerySetSource(Source[Item]):
             )
 
     def label(self, key: Key) -> Any:
-        values = self._ordering.values(key)
-        parts = [self._primary_value(index, values[index]) for index in self._ordering.primary]
-        return parts[0] if len(parts) == 1 else tuple(parts)
+        return self._ordering.label(key)
 
     def items(self, plan: Plan, after: Key | None) -> Iterator[tuple[Key, Item]]:
         size = min(FIRST_PAGE, self._page_size)
-        watched = self._ordering.attributes if self._reader.has_instances else []
-        rest = self._resume(plan, after)
-        while rest:
+        is_watched = self._ordering.attributes and self._reader.has_instances
+        scan = self._resume(plan, after)
+        while scan.rest:
             began = monotonic()
-            keys, rows = self._page(rest, size)
+            piece = self._read(scan, self._read_page, size)
+            if not piece.size:
+                if scan.rest:
+                    yield scan.rest.after, NOTHING
+                continue
+            entries = zip(piece.keys, self._reader.build(piece.content), strict=True)
             fetched = monotonic()
-            page = zip(keys, rows, strict=True)
-            yield from self._watch(page, watched) if watched else page
-            size = min(_next_size(size, fetched - began, monotonic() - fetched), self._page_size)
-            rest = self._advance(rest, keys)
+            yield from self._movement.watch(entries) if is_watched else entries
+            size = _next_size(size, piece.size, fetched - began, monotonic() - fetched)
+            fitting = PAGE_CHARACTERS // piece.content.characters_a_row()
+            size = min(max(2, min(size, fitting)), self._page_size)
+            self._movement.check_unmoved(piece.keys)
 
     def batches(
         self, plan: Plan, after: Key | None, size: int, first_end: Key | None = None
     ) -> Iterator[tuple[Key, int, list[Item]]]:
-        rest = self._resume(plan, after)
-        if rest and first_end is not None:
-            keys, rows = self._page(rest._replace(last=first_end), ANY_SIZE)
-            yield first_end, len(keys), rows
-            rest = self._advance(rest, [*keys, first_end])
-        while rest:
-            keys, rows = self._page(rest, size)
-            if keys:
-                yield keys[-1], len(keys), rows
-            rest = self._advance(rest, keys)
+        scan = self._resume(plan, after)
+        if scan.rest and first_end is not None:
+            pieces = self._read_up_to(first_end, scan, self._read_page)
+            yield from self._batch(pieces, first_end)
+        while scan.rest:
+            pieces = [self._read(scan, self._read_page, size)]
+            found, deadline = pieces[0].size, monotonic() + FILL_SECONDS
+            while scan.rest and 0 < found < size and monotonic() < deadline:
+                pieces.append(self._read(scan, self._read_page, size - found))
+                found += pieces[-1].size
+            if found:
+                yield from self._batch(pieces, [each for each in pieces if each.size][-1].keys[-1])
+            elif scan.rest:
+                yield scan.rest.after, 0, NOTHING
 
     def ranges(
         self, plan: Plan, after: Key | None, size: int, first_end: Key | None = None
     ) -> Iterator[tuple[Key, int, QuerySet[Any, Item]]]:
-        """Yield lazy QuerySets of up to ``size`` rows, each after its last key and its length."""
-        # update() refuses a QuerySet that is ordered by an aggregate.
-        rows = self._queryset.order_by() if self._queryset.query.group_by else self._queryset
-        rest = self._resume(plan, after)
-        if rest and first_end is not None:
-            first = rest._replace(last=first_end)
-            keys = self._unchecked = self._fetch_keys(first, ANY_SIZE)
-            yield first_end, len(keys), self._within(rows, first)
-            rest = self._advance(rest, [*keys, first_end])
-        while rest:
-            if self._ordering.is_mutable:
-                keys = self._unchecked = self._fetch_keys(rest, size)
-                found = len(keys)
-            else:
-                last, found = self._stride(rest, size)
-                keys = [last] if found else []
-            if keys:
-                yield keys[-1], found, self._within(rows, rest._replace(last=keys[-1]))
-            rest = self._advance(rest, keys)
+        """Yield lazy QuerySets of up to ``size`` rows, each after its last key and its length.
+
+        They start small and are sized by time, so that an ``update()`` holds its locks briefly.
+        """
+        scan, timed = self._resume(plan, after), TimedSize(FIRST_PAGE, size, growth=4)
+        if (rest := scan.rest) and first_end is not None:
+            pieces = self._read_up_to(first_end, scan, self._read_keys)
+            yield from self._range(pieces, rest._replace(last=first_end))
+        while rest := scan.rest:
+            piece = self._read(scan, self._read_keys, timed.value)
+            if piece.size:
+                began = monotonic()
+                yield from self._range([piece], rest._replace(last=piece.keys[-1]))
+                timed.adjust(monotonic() - began, may_grow=piece.is_full)
+            elif scan.rest:
+                yield scan.rest.after, 0, NOTHING
+
+    def narrow(self, plan: Plan, last: Key) -> Plan:
+        if plan.bounds is None:
+            return plan
+        return plan._replace(bounds=tuple(KeyRange(*plan.bounds)._replace(last=last)))
+
+    def is_affected_by(self, sql: str, params: Any, item: Item) -> bool:
+        return self._read_tables.are_affected_by(sql, params, item)
+
+    @cached_property
+    def _read_tables(self) -> ReadTables:
+        return ReadTables(self._reader.rows)
+
+    def protect_saves(self, is_on: bool = True) -> None:
+        self._locker.protect_saves(is_on)
 
     def check_finished(self, after: Key | None) -> None:
-        if after in self._unchecked:
-            self._check_unmoved(self._unchecked[: self._unchecked.index(after) + 1])
+        self._movement.check_finished(after)
 
     def refresh(self, items: Sequence[Item]) -> list[Item]:
         return self._locker.refresh(items)
@@ -172,7 +184,7 @@ class QuerySetSource(Source[Item]):
         # Their old values tell whether they have changed, and each table's key finds its row.
         keys = [field for field in self._queryset.model._meta.concrete_fields if field.primary_key]
         rows = internals.undeferred(self._queryset, [*saved, *keys])
-        self._reader = Reader(rows, self._terms, stamped=has_stamps(rows))
+        self._reader = Reader(rows, self._keyset, stamped=has_stamps(rows))
         self._locker = Locker(self._reader, self._ordering)
         if not self._locker.can_lock:
             raise InvalidSourceError(
@@ -181,145 +193,71 @@ class QuerySetSource(Source[Item]):
             )
         return BulkWriter(saved, self._queryset.db, self._reader.builder.related)
 
-    # Moving along
+    def _resume(self, plan: Plan, after: Key | None) -> Scan:
+        self._movement = MovementCheck(self._table, self._ordering, self._keyset)
+        rest = None if plan.bounds is None else KeyRange(*plan.bounds)
+        if rest and after is not None:
+            self._movement.check_unmoved([after])
+            self._movement.check_place(after)
+            rest = rest.beyond(after)
+        return Scan(self._table, self._keyset, rest)
 
-    def _resume(self, plan: Plan, after: Key | None) -> Stretch | None:
-        if plan.bounds is None:
-            return None
-        stretch = Stretch(*plan.bounds)
-        return stretch if after is None else self._advance(stretch, [after])
+    def _read(self, scan: Scan, read: Read, size: int) -> Piece:
+        rest, piece = scan.rest, scan.read(read, size)
+        assert rest is not None
+        if scan.rest:
+            self._movement.check_place(scan.rest.after)
+        self._movement.hand_out(piece.keys, rest)
+        return piece
 
-    def _advance(self, stretch: Stretch, done: list[Key]) -> Stretch | None:
-        """Return what is left of a stretch once the loop is through with these rows."""
-        self._unchecked = []
-        self._check_unmoved(done)
-        if not done or done[-1] == stretch.last:
-            return None
-        return stretch._replace(after=done[-1])
+    def _read_up_to(self, last: Key, scan: Scan, read: Read) -> list[Piece]:
+        rest, pieces = scan.rest, []
+        assert rest is not None
+        part = Scan(self._table, self._keyset, rest._replace(last=last))
+        while part.rest:
+            pieces.append(self._read(part, read, ANY_SIZE))
+        scan.skip_to(last)
+        return pieces
 
-    def _page(self, stretch: Stretch, size: int) -> tuple[list[Key], list[Item]]:
-        page = self._reader.separate(self._fetch(self._reader.rows, stretch, size))
-        if self._repeats:
+    def _read_page(self, window: KeyRange, size: int) -> Piece:
+        raws = self._keyset.fetch(self._reader.rows, window, size)
+        page = self._reader.separate(raws)
+        if self._table.repeats_rows:
             page = page.pick({key: index for index, key in enumerate(page.keys)}.values())
-        self._unchecked = page.keys
-        return page.keys, self._reader.build(page)
+        return Piece(page.keys, len(page.keys), len(raws) == size, page)
 
-    def _fetch_keys(self, stretch: Stretch, size: int) -> list[Key]:
-        return self._reader.to_keys(self._fetch(self._keys, stretch, size))
+    def _read_keys(self, window: KeyRange, size: int) -> Piece:
+        rows = self._table.matching
+        if self._keyset.is_numbered:
+            last, found = self._keyset.sum_up(rows, window, size)
+            return Piece([last] if found else [], found, found == size)
+        keys = self._keyset.to_keys(self._keyset.fetch(rows, window, size))
+        return Piece(keys, len(keys), len(keys) == size)
 
-    def _stride(self, stretch: Stretch, size: int) -> tuple[Key | None, int]:
-        """Find the last key of a stretch's first ``size`` rows, and how many there are."""
-        if type(stretch.last) is not int:
-            keys = self._fetch_keys(stretch, size)
-            return keys[-1] if keys else None, len(keys)
-        # The database can sum up integers itself, which saves fetching them.
-        page = ordered(self._within(self._keys, stretch), self._keyset.order_by())[:size]
-        end = Min if self._terms[0].descending else Max
-        found = page.aggregate(last=end(self._reader.names[0]), count=Count("*"))
-        return found["last"], found["count"]
+    def _batch(self, pieces: list[Piece], last: Key) -> Iterator[tuple[Key, int, list[Item]]]:
+        items = [item for piece in pieces for item in self._reader.build(piece.content)]
+        yield last, len(items), items
+        self._movement.check_unmoved([key for piece in pieces for key in piece.keys])
 
-    # Queries
-
-    def _fetch(self, queryset: Rows, stretch: Stretch, size: int) -> list[Any]:
-        in_order = ordered(queryset, self._keyset.order_by())
-        found: list[Any] = []
-        for conditions in self._keyset.seeks(*self._ends(stretch)):
-            run = where(in_order, [*conditions, *self._under(stretch)])
-            found += internals.fetch(run[: size - len(found)])
-            if len(found) == size:
-                break
-        return found
-
-    def _within(self, queryset: Rows, stretch: Stretch) -> Rows:
-        return where(queryset, [*self._keyset.between(*self._ends(stretch)), *self._under(stretch)])
-
-    def _under(self, stretch: Stretch) -> list[Condition]:
-        return [
-            unindexed(self._terms[index].compare("<=", value)) for index, value in stretch.ceilings
-        ]
-
-    def _ceilings(self, last: Key) -> Iterator[tuple[int, Any]]:
-        for index in self._ordering.primary:
-            term = self._terms[index]
-            if index or term.descending:
-                highest = self._first_key([term.expression.desc()])
-                yield index, self._ordering.values(last if highest is None else highest)[index]
-
-    def _first_key(self, order: list[OrderBy]) -> Key | None:
-        first = internals.fetch(ordered(self._reader.keys, order)[:1])
-        return next(iter(self._reader.to_keys(first)), None)
-
-    # Rows that move
-
-    def _watch(
-        self, page: Iterable[tuple[Key, Item]], attributes: list[str]
-    ) -> Iterator[tuple[Key, Item]]:
-        """Check a changed instance at once, since a stop may come before the page ends."""
-        for key, row in page:
-            read = vars(row).get
-            before = list(map(read, attributes))
-            yield key, row
-            if before != list(map(read, attributes)):
-                self._check_unmoved([key])
-
-    def _check_unmoved(self, keys: list[Key]) -> None:
-        if not self._ordering.is_mutable:
-            return
-        # Without its filters, the query is sure to go by the primary key's index.
-        unfiltered = internals.unfiltered(self._keys)
-        moved = self._moved(unfiltered, keys)
-        # A row that has left the QuerySet does no harm, unless it took others with it.
-        if moved and (not self._ordering.is_joined or self._keys.query.group_by):
-            moved = self._moved(self._keys, moved)
-        if moved:
-            raise SourceChangedError(
-                f"Row {self.label(moved[0])!r} changed its place while a loop walked "
-                f"{self._ordering.describe()}, so rows could be repeated or missed. Order by "
-                "columns that don't change, or drop order_by() to walk by primary key."
-            )
-
-    def _moved(self, queryset: Rows, keys: list[Key]) -> list[Key]:
-        """Return those of ``keys`` whose rows now have another key."""
-        primary = self._ordering.primary_key
-        now = {
-            primary(key): key
-            for among in self._ordering.among(list(map(primary, keys)))
-            for key in self._reader.to_keys(internals.fetch(where(queryset, [among])))
-        }
-        # As text, NaN equals itself.
-        return [
-            key
-            for key in keys
-            if (new := now.get(primary(key), key)) != key and f"{new}" != f"{key}"
-        ]
-
-    # Keys
-
-    def _ends(self, stretch: Stretch) -> tuple[Values | None, Values]:
-        low = None if stretch.after is None else self._ordering.values(stretch.after)
-        return low, self._ordering.values(stretch.last)
-
-    def _primary_value(self, index: int, stored: Any) -> Any:
-        """Turn a stored value into the field's own, unless that could not be stored."""
-        term, value = self._terms[index], stored
-        if term.field is None:
-            column, connection = term.expression, term.connection
-            for convert in (
-                *connection.ops.get_db_converters(column),
-                *column.get_db_converters(connection),
-            ):
-                value = convert(value, column, connection)
-        return value if type(value) in SCALARS else stored
+    def _range(self, pieces: list[Piece], key_range: KeyRange) -> Iterator[tuple[Key, int, Any]]:
+        # update() refuses a QuerySet that is ordered by an aggregate.
+        rows = self._queryset.order_by() if self._queryset.query.group_by else self._queryset
+        found = sum(piece.size for piece in pieces)
+        yield key_range.last, found, self._keyset.within(rows, key_range)
+        self._movement.check_unmoved([key for piece in pieces for key in piece.keys])
 
 
-def _spelled(identity: tuple[Any, ...]) -> str:
-    description, *equalities = identity
+def _spelled(identity: tuple[Any, ...], other: tuple[Any, ...]) -> str:
+    description, *rest = identity
     if " ordered by " not in str(description):
         return "another kind of source"
-    return f"{description}{' where ' * bool(equalities)}{' and '.join(equalities)}"
+    places = [each for each in rest if each.startswith("in the ")]
+    equalities = " and ".join(each for each in rest if each not in places)
+    differing = [each for each in places if each not in other]
+    return " ".join([description, *differing]) + f" where {equalities}" * bool(equalities)
 
 
-def _next_size(size: int, fetching: float, working: float) -> int:
+def _next_size(size: int, found: int, fetching: float, working: float) -> int:
     """Aim for pages that are done before they go stale, yet are worth their query."""
     budget = max(PAGE_SECONDS, 10 * fetching)
-    return 4 * size if 4 * working <= budget else max(2, int(size * budget / working))
+    return min(4 * size, int(found * budget / max(working, 1e-9)))

@@ -25,23 +25,23 @@ def check_rows(queryset: QuerySet[Any, Any]) -> None:
     )
     by_list = "Pass list(queryset), with an order_by() that leaves no ties"
     if query.is_sliced:
-        _refuse(query, "is sliced", f"Drop the slice; pages are fetched as needed. Or: {by_keys}")
+        refuse(query, "is sliced", f"Drop the slice; pages are fetched as needed. Or: {by_keys}")
     if query.combinator:
-        _refuse(query, f"uses {query.combinator}()", f"Combine with | or &. Or: {by_keys}")
+        refuse(query, f"uses {query.combinator}()", f"Combine with | or &. Or: {by_keys}")
     if query.distinct_fields:
-        _refuse(query, "uses distinct() with fields", by_keys)
+        refuse(query, "uses distinct() with fields", by_keys)
     if query.select_for_update:
-        _refuse(query, "uses select_for_update()", "Lock each row inside step.atomic() instead.")
+        refuse(query, "uses select_for_update()", "Lock each row inside step.atomic() instead.")
     if query.extra_order_by:
-        _refuse(query, "is ordered by extra()", "Use annotate() and order_by().")
+        refuse(query, "is ordered by extra()", "Use annotate() and order_by().")
     computed: list[Any] = [query.where, *query.annotations.values()]
     if any(each.contains_over_clause for each in computed):
-        _refuse(query, "uses a window function, which would see one page", "Use a Subquery.")
+        refuse(query, "uses a window function, which would see one page", "Use a Subquery.")
     if isinstance(query.group_by, tuple) and not _holds_key(query, query.group_by):
-        _refuse(query, "groups rows", f"{by_list}, or annotate the model that it groups by.")
+        refuse(query, "groups rows", f"{by_list}, or annotate the model that it groups by.")
     selected = (*query.select, *query.annotation_select.values())
     if query.distinct and not query.default_cols and not _holds_key(query, selected):
-        _refuse(query, "merges rows with distinct()", f'{by_list}, or add "pk" to its values.')
+        refuse(query, "merges rows with distinct()", f'{by_list}, or add "pk" to its values.')
     for expression in selected:
         _check_single(query, expression, "selects")
 
@@ -50,18 +50,18 @@ def check_term(query: Query, expression: Any) -> None:
     """Refuse to order by anything that doesn't give each row one lasting place."""
     instead = "Order by columns that don't change, or drop order_by() to walk by primary key."
     if expression.contains_over_clause:
-        _refuse(query, "is ordered by a window function", instead)
+        refuse(query, "is ordered by a window function", instead)
     if is_volatile(expression):
-        _refuse(query, "is ordered at random or by the clock", instead)
+        refuse(query, "is ordered at random or by the clock", instead)
     for part in internals.parts(expression):
         if isinstance(part, Ref):
-            _refuse(query, "is ordered by extra()", "Use annotate() and order_by().")
+            refuse(query, "is ordered by extra()", "Use annotate() and order_by().")
         if isinstance(part, Col) and getattr(part.target, "auto_now", False):
             name = internals.path(query, part)
-            _refuse(query, f"is ordered by {name!r}, which auto_now changes on save", instead)
+            refuse(query, f"is ordered by {name!r}, which auto_now changes on save", instead)
     _check_single(query, expression, "is ordered by")
     if (kind := internal_type(expression)).endswith(_COMPOUND):
-        _refuse(query, f"is ordered by a {kind}", "Order by one value in it: Cast(KT(...), ...).")
+        refuse(query, f"is ordered by a {kind}", "Order by one value in it: Cast(KT(...), ...).")
 
 
 def fields_to_save(queryset: QuerySet[Any, Any], names: Sequence[str]) -> list[Any]:
@@ -109,7 +109,7 @@ def internal_type(expression: Any) -> str:
 def _check_single(query: Query, expression: Any, verb: str) -> None:
     for column in internals.columns(expression):
         if internals.is_to_many(query, column.alias):
-            _refuse(
+            refuse(
                 query,
                 f"{verb} {internals.path(query, column)!r}, of which a row may have many",
                 f"Walk {column.target.model._meta.label} instead, or annotate() one value for "
@@ -131,6 +131,6 @@ def _holds_key(query: Query, expressions: tuple[Any, ...]) -> bool:
     return any(held.issuperset(each._meta.pk_fields) for each in (meta.model, *meta.all_parents))
 
 
-def _refuse(query: Query, fault: str, advice: str) -> NoReturn:
+def refuse(query: Query, fault: str, advice: str) -> NoReturn:
     label = query.get_meta().label
     raise InvalidSourceError(f"This {label} QuerySet can't be resumed: it {fault}. {advice}")

@@ -13,6 +13,7 @@ from django.db.models import Model, QuerySet
 
 from django_continuations.exceptions import InvalidStepError
 from django_continuations.sources.queryset import internals, snapshots
+from django_continuations.sources.queryset.rows import length
 
 # Far below any server's limit, even at four bytes a character and with each one escaped.
 STATEMENT_CHARACTERS = 500_000
@@ -37,11 +38,16 @@ class BulkWriter:
         by_model: dict[type[Model], list[Any]] = {}
         for field in fields:
             by_model.setdefault(field.model._meta.concrete_model, []).append(field)
-        self._tables = [Table(model, own, alias) for model, own in by_model.items()]
+        self._tables = [TableWriter(model, own, alias) for model, own in by_model.items()]
 
     def is_edited(self, item: Any) -> bool:
         if self._relations:
             internals.settle_relations(item, self._relations)
+        if item._state.snapshot.was_saved:
+            raise InvalidStepError(
+                f"The step called save() on its {item._meta.label}, which save= stores for it. "
+                "Drop the call, or use atomic=True in place of save=."
+            )
         edits = item._state.snapshot.edits(item)
         if not self._attributes.issuperset(edits):
             if internals.is_deleted(item):
@@ -66,7 +72,7 @@ class BulkWriter:
             table.write(items)
 
 
-class Table:
+class TableWriter:
     """The fields to store in one table. An inherited model has several."""
 
     def __init__(self, model: type[Model], fields: list[Any], alias: str) -> None:
@@ -107,7 +113,7 @@ class Table:
     def _write_special_rows(self, columns: list[list[Any]]) -> list[list[Any]]:
         """Leave expressions, and fields with SQL of their own, to the ORM. Return the rest."""
         kinds = {kind for values in columns for kind in set(map(type, values))}
-        special = tuple(kind for kind in kinds if hasattr(kind, "resolve_expression"))
+        special = tuple(kind for kind in kinds if snapshots.is_expression(kind))
         if any(map(internals.has_own_sql, self._fields)):
             special = (object,)
         if not special:
@@ -195,7 +201,7 @@ def _array(values: Sequence[Any]) -> str:
 
 
 def _split(rows: list[Row], columns: list[list[Any]], most: int) -> Iterator[list[Row]]:
-    sizes = [list(map(len, map(_as_text, values))) for values in columns]
+    sizes = [list(map(length, values)) for values in columns]
     if len(rows) <= most and sum(map(sum, sizes)) <= STATEMENT_CHARACTERS:
         yield rows
         return
@@ -206,10 +212,6 @@ def _split(rows: list[Row], columns: list[list[Any]], most: int) -> Iterator[lis
             start, characters = index, 0
         characters += size
     yield rows[start:]
-
-
-def _as_text(value: Any) -> Any:
-    return value if isinstance(value, (str, bytes, memoryview)) else str(value)
 
 
 def _lost(instance: Model, attribute: str, advice: str) -> InvalidStepError:
