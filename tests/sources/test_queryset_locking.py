@@ -298,8 +298,10 @@ def test_a_protected_save_raises_on_a_clash_or_a_deleted_row(atlas, queryset):
         fresh.save()
     assert (stale.value.fresh, books.count()) == (None, 0)
     source.protect_saves(False)
-    row.save(using="default", force_insert=True)
-    assert books.get().pk == row.pk
+    Atlas.objects.create(id=row.pk, rank=7)
+    row.rank = 3
+    row.save()
+    assert books.get().rank == 3
 
 
 @pytest.mark.parametrize(

@@ -53,11 +53,16 @@ class Planner:
 
     def total(self, whole: KeyRange) -> Total:
         table = self._table
-        if (table.is_filtered and table.is_small) or table.has_at_most(COUNTED_ROWS):
-            with suppress(StatementTimeout):
+        if not table.is_filtered or table.is_small or table.has_at_most(COUNTED_ROWS):
+            # With no filter, the joins and groups of annotations would only slow the count.
+            rows = table.primary_keys()[: COUNTED_ROWS + 1]
+            if table.is_filtered:
                 rows = self._keyset.within(table.matching, whole)
-                return Total(statements.count(rows, COUNT_SECONDS))
-            return Total(None)
+            try:
+                if (counted := statements.count(rows, COUNT_SECONDS)) <= COUNTED_ROWS:
+                    return Total(counted)
+            except StatementTimeout:
+                return Total(None)
         # Whatever a view or a missing privilege does to an estimate, the job doesn't need one.
         with suppress(DatabaseError):
             size = max(statements.estimate_rows(table.primary_keys()), COUNTED_ROWS)

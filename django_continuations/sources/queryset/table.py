@@ -28,7 +28,7 @@ class Table:
         self._terms, self._keyset = ordering.terms, keyset
         conditions = list(internals.required_conditions(query.where))
         self._indexed = [each for each in conditions if _has_index(query, each)]
-        self.is_filtered = bool(conditions)
+        self.is_filtered = bool(conditions or query.extra_tables)
         self.needs_scan = len(self._indexed) < len(conditions)
         """Whether part of the filter must be tried on each row, since no known index serves it."""
         sorted_by = [term.expression for term in self._terms]
@@ -68,7 +68,7 @@ class Table:
 
     def has_at_most(self, rows: int) -> bool:
         with suppress(statements.StatementTimeout), statements.catching_timeouts(self.matching.db):
-            return statements.count(self.primary_keys(self._indexed)[: rows + 1]) <= rows
+            return not internals.fetch(self.primary_keys(self._indexed)[rows : rows + 1])
         return False
 
     def primary_keys(self, conditions: Any = ()) -> Rows:
