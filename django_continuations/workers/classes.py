@@ -75,6 +75,7 @@ class ContinuationsWorkerMixin(Base):
         if (job_id := messages.job_id(job.id)) is None:
             super().execute_job(job, queue)
             return
+        task.warm_up(queue.name)
         shared = task.shared_states[self.name] = task.SharedState.allocate()
         shared.stopping = rq_compat.is_stopping(self)
         self._job_id, self._horse_is_frozen = job_id, False

@@ -5,14 +5,17 @@ import logging
 import mmap
 import os
 import signal
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from functools import cache
 from math import ceil
 from time import monotonic
 from types import FrameType
 from typing import Self
 
+from django.utils.module_loading import import_string
 from redis import RedisError
 from rq import get_current_job
 
@@ -69,6 +72,19 @@ def deliver(job_id: int) -> None:
     if context.disposable:
         # The horse leaves by os._exit(), which the database would log as a broken connection.
         db_sessions.close_all()
+
+
+@cache
+def warm_up(queue_name: str) -> None:
+    """Do once, in the worker, what each of its horses would otherwise do for itself."""
+    import_string(messages.FUNCTION)
+    with suppress(RedisError):
+        messages.queue(queue_name)
+    with suppress(OSError):
+        tempfile.gettempdir()
+    for model in BatchJob._meta.app_config.get_models():
+        for field in model._meta.concrete_fields:
+            field.get_col(model._meta.db_table)
 
 
 def _execute(job_id: int, context: WorkerContext, queue_name: str) -> None:

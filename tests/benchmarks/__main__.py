@@ -19,6 +19,7 @@ from tests.benchmarks.lab import Lab
 BENCHMARKS = {
     "peer-speed": ("peers:speed", {}),
     "peer-faults": ("peers:faults", {}),
+    "peer-jobs": ("peers:short_jobs", {}),
     "advance": ("loops:advance", {}),
     "loops": ("loops:backfills", {}),
     "memory": ("loops:memory", {}),
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "recovery": ("faults:recovery", {}),
     "recovery-sqlite": ("faults:recovery", {"database": "sqlite"}),
     "idle": ("fleet:idle", {}),
+    "connections": ("fleet:connections", {}),
     "partitions": ("fleet:partitions", {}),
     "waits": ("fleet:waits", {}),
     "events": ("family:events", {}),

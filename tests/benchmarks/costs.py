@@ -37,14 +37,18 @@ def overhead(lab):
     def calls(enqueue):
         return median(timed(enqueue) for _ in range(count))
 
-    lab.workers.start()
-    (worker,), rounds = redis.smembers("rq:workers"), lab.size(60, 7)
-    plain, ours = interleave(rounds, [plain_job, Steps.enqueue], round_trip).values()
-    assert Steps.objects.filter(status="succeeded", steps_done=3).count() == rounds
-    yield figure("A plain RQ job of one query, from enqueue to finish", plain)
-    yield ratio("A job of three steps", ours, plain, at_most=2)
+    rounds = lab.size(60, 7)
+    for name, target in (("Worker", 2), ("SimpleWorker", None)):
+        tables.forget_jobs(lab)
+        lab.workers.start(worker_class=f"django_continuations.workers.{name}")
+        (worker,) = redis.smembers("rq:workers")
+        plain, ours = interleave(rounds, [plain_job, Steps.enqueue], round_trip).values()
+        assert Steps.objects.filter(status="succeeded", steps_done=3).count() == rounds
+        yield figure(f"`{name}`: a plain RQ job of one query, from enqueue to finish", plain)
+        yield ratio(f"`{name}`: a job of three steps", ours, plain, at_most=target)
+        lab.stop_workers()
+        lab.redis.flush()
 
-    lab.stop_workers()
     rounds, count = lab.size(11, 3), lab.size(100, 20)
     plain, ours = interleave(rounds, [insert_and_enqueue, Steps.enqueue], calls).values()
     assert queue.count == 2 * rounds * count

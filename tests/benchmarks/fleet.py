@@ -4,11 +4,14 @@ import re
 import time
 from datetime import timedelta
 from functools import partial
+from operator import sub
+from statistics import fmean
 
 from tests.benchmarks import tables
-from tests.benchmarks.app.jobs import SharedBackfill, Steps, Waits
+from tests.benchmarks.app.jobs import Backfill, SharedBackfill, Steps, Waits
 from tests.benchmarks.lab import interleave
 from tests.benchmarks.report import SAME, figure, ratio
+from tests.support.waiting import wait_until
 
 STATEMENT = re.compile(r"LOG:  (statement|execute)")
 
@@ -19,24 +22,46 @@ def idle(lab):
     server.execute("ALTER DATABASE test_default SET log_statement = 'all'")
 
     def counters():
-        times = [worker.processes()[0].cpu_times() for worker in fleet]
-        cpu = [each.user + each.system for each in times]
-        return time.monotonic(), len(STATEMENT.findall(server.log)), *cpu
+        cpu = [sum(sum(each.cpu_times()[:2]) for each in worker.processes()) for worker in fleet]
+        commands = lab.redis.client.info("stats")["total_commands_processed"]
+        return time.monotonic(), len(STATEMENT.findall(server.log)), commands, *cpu
 
     def rates():
         before = counters()
-        time.sleep(lab.size(5, 2))
-        seconds, queries, *cpu = (new - old for new, old in zip(counters(), before, strict=True))
+        time.sleep(lab.size(10, 2))
+        seconds, queries, commands, *cpu = map(sub, counters(), before)
         assert queries, "The log shows no queries."
-        return queries / seconds, 100 * sum(cpu) / len(cpu) / seconds
+        return queries / seconds, commands / seconds, 100 * sum(cpu) / len(cpu) / seconds
 
     for count in (1, lab.size(8, 3)):
         fleet += lab.start_workers(count - len(fleet))
-        time.sleep(1)
-        queries, cpu = zip(*(rates() for _ in range(lab.size(3, 1))), strict=True)
+        time.sleep(2)
+        queries, commands, cpu = zip(*(rates() for _ in range(lab.size(2, 1))), strict=True)
         yield figure(f"Queries a second, a fleet of {count}", queries, "", at_most=5)
+        yield figure(f"Redis commands a second, a fleet of {count}", commands, "", at_most=20)
         yield figure(f"Share of a core for each worker, a fleet of {count}", cpu, "%", at_most=1)
     tables.finish(Steps.enqueue())
+
+
+def connections(lab):
+    """The database connections of a fleet whose jobs all have slow items, sampled often."""
+    count = lab.size(20, 8)
+    tables.fill(1000)
+    lab.workers.start(pool=count, env={"PGAPPNAME": "fleet"})
+    open_now = "SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'fleet%'"
+
+    def sample():
+        time.sleep(0.1)
+        return lab.database_server.execute(open_now)[0][0] / count
+
+    for pause in (1, 10):
+        jobs = [Backfill.enqueue(pause=pause) for _ in range(count)]
+        wait_until(lambda: Backfill.objects.filter(status="running").count() == count, 60)
+        time.sleep(1)
+        mean = fmean(sample() for _ in range(lab.size(100, 20)))
+        yield figure(f"For each of {count} jobs with items of {pause} s", [mean], "", at_most=1.2)
+        for job in jobs:
+            job.cancel(force=True)
 
 
 def partitions(lab):
