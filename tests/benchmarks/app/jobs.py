@@ -185,4 +185,4 @@ class Shared(ContinuableJob, BatchJob):
 
     def perform(self, partitions, ids):
         self.step(lambda: self.state.update(ids=list(range(ids))), name="gather")
-        self.step(lambda: None, name="work", partitions=partitions)
+        self.step(lambda step: None, name="work", partitions=partitions)
