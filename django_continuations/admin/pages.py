@@ -14,6 +14,7 @@ from django_continuations import arguments, display, masking, outputs, queries, 
 from django_continuations.admin import action_views, start_views, steps, timeline, tracebacks
 from django_continuations.admin.base import BaseJobAdmin, JobGoneError
 from django_continuations.admin.changelist import STATUS_ORDER
+from django_continuations.execution import dry_run
 from django_continuations.files import StoredFile
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, EventKind, Status
 from django_continuations.models.job import counts_of, log_lines_of
@@ -81,6 +82,7 @@ def _job_context(request: HttpRequest, summary: JobSummary) -> dict[str, Any]:
         "skip_count": queries.count(skips),
         "events": _events(recent)[:PAGE_SIZE],
         "counts": list(counts_of(job).items()),
+        "report": None if job.dry_run_report is None else dry_run.report(job),
         "files": _files(job),
         **_log_context(request, job),
         **_children_context(job),

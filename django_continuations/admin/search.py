@@ -55,10 +55,13 @@ def search(jobs: QuerySet[Any], text: str) -> QuerySet[Any]:
     words = [Word(each) for each in _split(text)]
     if not words:
         return jobs
+    in_indexes = Q(*(word.in_indexes() for word in words))
     numbered = [word for word in words if word.is_job_number]
+    if numbered == words:
+        return jobs.filter(in_indexes)
     candidates = jobs.filter(pk__in=numbered[0].ids) if numbered else jobs
     found = [job.pk for job, text in _texts(candidates) if all(w.matches(job, text) for w in words)]
-    return jobs.filter(Q(pk__in=found) | Q(*(word.in_indexes() for word in words)))
+    return jobs.filter(Q(pk__in=found) | in_indexes)
 
 
 def numbers(text: str) -> list[int]:

@@ -1,18 +1,22 @@
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from html import unescape
 
 import pytest
 from django.core.files.base import ContentFile
 
 from django_continuations.models import BatchJob
-from tests.admin.visiting import LIST, listed, start_url, text, url
+from tests.admin.visiting import LIST, add_rows, listed, start_url, text, url
 from tests.testapp.jobs.watched import (
     WatchedCharge,
     WatchedEcho,
     WatchedForm,
     WatchedFromCode,
     WatchedImport,
+    WatchedTidy,
 )
+from tests.testapp.models import Trace
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -129,6 +133,29 @@ def test_starting_again_keeps_every_value_and_asks_for_the_secret(admin_client):
     assert second.queue_name == "other"
     with second.arguments["prices"] as kept:
         assert (kept.name, kept.read()) == ("prices.csv", b"sku")
+
+
+def test_a_dry_run_is_started_reported_and_then_started_for_real(admin_client):
+    Trace.objects.bulk_create(Trace(label="old") for _ in range(2))
+    assert "Dry run" not in text(admin_client.get(start_url(WatchedEcho)))
+
+    admin_client.post(start_url(WatchedTidy), {"start-dry_run": "on"})
+    job = WatchedTidy.objects.get()
+    job.resume_now()
+    page = admin_client.get(url(job))
+    again, for_real = map(unescape, re.findall(r'id="start-\d"[^>]* href="([^"]*)"', page.text))
+
+    assert "testapp_trace 1 inserted 0 updated 2 deleted" in text(page, "report")
+    assert f"#{job.pk} Dry run" in text(admin_client.get(LIST))
+    assert Trace.objects.filter(label="old").count() == 2
+    assert " checked" in admin_client.get(again).text
+    assert " checked" not in admin_client.get(for_real).text
+
+
+def test_a_dry_runs_sample_of_values_stays_text(admin_client):
+    (job,) = add_rows(1, dry_run_report={"changes": [["tidy", "7", "name", "<b>Old", "New"]]})
+
+    assert "name tidy @ 7 <b>Old → New" in text(admin_client.get(url(job)), "report")
 
 
 def test_a_file_that_cannot_be_stored_is_a_message(admin_client, settings, tmp_path):

@@ -152,6 +152,19 @@ class WatchedFromCode(ContinuableJob, BatchJob):
         self.step(lambda: None, name="nothing")
 
 
+class WatchedTidy(ContinuableJob, BatchJob):
+    supports_dry_run = True
+
+    class Meta:
+        proxy = True
+
+    def perform(self) -> None:
+        @self.step
+        def tidy():
+            Trace.objects.filter(label="old").delete()
+            Trace.objects.create(label="new")
+
+
 class WatchedTally(ContinuableJob, BatchJob):
     class Meta:
         proxy = True
