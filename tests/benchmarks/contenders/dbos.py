@@ -49,15 +49,12 @@ def ticks(count):
         tick_step(number, count)
 
 
-<<<<<<< Updated upstream
 @DBOS.workflow()
 def approval():
     DBOS.recv("approval", timeout_seconds=60)
     return time.time()
 
 
-=======
->>>>>>> Stashed changes
 @DBOS.step()
 def nothing():
     pass
@@ -69,7 +66,6 @@ def three_steps():
         nothing()
 
 
-<<<<<<< Updated upstream
 def measure(wakes, workflows):
     """Print the seconds to wake each of some workflows, and those for each empty one."""
     delays = []
@@ -85,8 +81,6 @@ def measure(wakes, workflows):
     print("Measured", json.dumps([delays, (time.perf_counter() - began) / workflows]), flush=True)
 
 
-=======
->>>>>>> Stashed changes
 def serve(work):
     url = "postgresql://{USER}@{HOST}:{PORT}/{NAME}".format(**settings.DATABASES["default"])
     # With no Conductor key and no OTLP, it talks to nothing but the database.
@@ -99,17 +93,14 @@ def serve(work):
         }
     )
     DBOS.launch()
-<<<<<<< Updated upstream
     if work and "wakes" in work:
         measure(**work)
-=======
-    if work and work.get("jobs"):
+    elif work and work.get("jobs"):
         three_steps()
         touch(1)
         for _ in range(work["jobs"]):
             three_steps()
         touch(2)
->>>>>>> Stashed changes
     elif work and work["count"]:
         DBOS.start_workflow(ticks, work["count"])
     elif work:
