@@ -1,11 +1,12 @@
 """Each private part of the ORM that QuerySet sources rest on. If one fails, Django changed it."""
 
 import re
+from inspect import signature
 from pathlib import Path
 
 import pytest
 from django.db import connection, transaction
-from django.db.models import F
+from django.db.models import F, Model
 
 from django_continuations.sources.queryset import internals
 from tests.testapp.models.library import Book, Shelf
@@ -62,6 +63,10 @@ def test_a_rollback_drops_its_commit_hooks():
         assert not watch.is_rolled_back
         transaction.set_rollback(True)
     assert watch.is_rolled_back
+
+
+def test_a_save_of_one_table_takes_the_same_arguments():
+    assert tuple(signature(Model._save_table).parameters)[1:] == internals.SAVE_TABLE_PARAMETERS
 
 
 def test_only_one_module_imports_the_orms_private_modules():

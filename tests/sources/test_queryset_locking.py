@@ -8,6 +8,7 @@ import pytest
 from django.db import OperationalError, connection, connections, transaction
 from django.db.models import Count, F
 from django.db.models.functions import Random
+from django.db.models.signals import post_init
 
 from django_continuations.sources.base import StaleItem
 from django_continuations.sources.queryset.source import QuerySetSource
@@ -187,6 +188,20 @@ def test_a_rollback_undoes_what_the_block_saved_but_not_what_was_set_before(atla
     with transaction.atomic():
         source.refresh([row])
     assert row.title == "site"
+
+
+def test_attributes_that_a_model_sets_for_itself_are_not_refreshed(atlas):
+    def track(instance, **kwargs):
+        instance.tracker = [instance]
+
+    post_init.connect(track, Book)
+    try:
+        source, row = read_one(books)
+        books.update(rank=2)
+        source.refresh([row])
+    finally:
+        post_init.disconnect(track, Book)
+    assert (row.rank, row.tracker[0] is row) == (2, True)
 
 
 def test_copies_and_pickles_of_an_instance_are_plain(atlas):

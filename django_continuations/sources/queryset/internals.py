@@ -1,7 +1,6 @@
 """The ORM's private parts. tests/sources/test_queryset_internals.py fails when they change."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from functools import wraps
 from typing import Any
@@ -22,6 +21,8 @@ Rows = QuerySet[Any, Any]
 Raw = tuple[Any, ...]
 # What select_related() loads: for each name in an instance's cache, what is loaded beneath it.
 Related = dict[str, "Related"]
+
+SAVE_TABLE_PARAMETERS = ("raw", "cls", "force_insert", "force_update", "using", "update_fields")
 
 
 # Reading a query
@@ -247,6 +248,7 @@ class Builder:
         self._compiler = compiler = compiler_for(queryset.all())
         compiler.setup_query()
         self.related = _related(compiler.klass_info or {})
+        self.annotations = list(compiler.annotation_col_map)
         self.columns = [
             column
             for expression, *_ in compiler.select
@@ -306,45 +308,44 @@ def has_own_sql(field: Any) -> bool:
 
 def after_reload(model: type[Model], callback: Callable[[Model, Any], None]) -> None:
     """Report each ``refresh_from_db()``, which also loads deferred fields. It has no signal."""
-    original = model.refresh_from_db
-    if getattr(original, "reports_to", None) is callback:
-        return
 
-    @wraps(original)
-    def refresh_from_db(self: Model, using: Any = None, fields: Any = None, **kwargs: Any) -> None:
-        original(self, using=using, fields=fields, **kwargs)
-        callback(self, fields)
+    def report(method: Any, instance: Model, *args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        callback(instance, args[1] if len(args) > 1 else kwargs.get("fields"))
+        return result
 
-    refresh_from_db.reports_to = callback  # type: ignore[attr-defined]
-    model.refresh_from_db = refresh_from_db  # type: ignore[assignment, method-assign]
+    _wrap(model, "refresh_from_db", report)
 
 
-def around_write(
-    model: Any, guard: Callable[[Model, str, Any], AbstractContextManager[Any]]
-) -> None:
-    """Run a context manager around a ``save()``'s first UPDATE, between its two signals."""
-    original = model._save_table
-    if getattr(original, "guard", None) is guard:
-        return
+def around_write(model: type[Model], guard: Callable[[Model, str, Any], Any]) -> None:
+    """Run a context manager around a ``save()``'s first UPDATE, which is between its signals."""
 
-    @wraps(original)
-    def _save_table(
-        self: Any,
-        raw: bool = False,
-        cls: Any = None,
-        force_insert: Any = False,
-        force_update: bool = False,
-        using: Any = None,
-        update_fields: Any = None,
-    ) -> Any:
-        first = self._meta.concrete_model
+    def guarded(method: Any, instance: Any, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(SAVE_TABLE_PARAMETERS, args, strict=False), **kwargs)
+        first = instance._meta.concrete_model
         while first._meta.parents:
             first = next(iter(first._meta.parents))
-        with guard(self, using, update_fields) if cls is first else nullcontext():
-            return original(self, raw, cls, force_insert, force_update, using, update_fields)
+        if given["cls"] is not first:
+            return method(*args, **kwargs)
+        with guard(instance, given["using"], given["update_fields"]):
+            return method(*args, **kwargs)
 
-    _save_table.guard = guard  # type: ignore[attr-defined]
-    model._save_table = _save_table
+    _wrap(model, "_save_table", guarded)
+
+
+def _wrap(model: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Send a model's method through ``wrapper``, once, keeping what subclasses put beneath it."""
+    own = vars(model).get(name)
+    if getattr(getattr(model, name), "is_watched_by_loops", False):
+        return
+
+    @wraps(getattr(model, name))
+    def method(self: Model, *args: Any, **kwargs: Any) -> Any:
+        original = own.__get__(self, type(self)) if own else getattr(super(model, self), name)
+        return wrapper(original, self, *args, **kwargs)
+
+    vars(method)["is_watched_by_loops"] = True
+    setattr(model, name, method)
 
 
 class CommitWatch:

@@ -65,7 +65,7 @@ class Locker:
         if changed:
             latest = self._reader.build(page.pick(changed), prefetch=False)
             for item, fresh in zip(changed.values(), latest, strict=True):
-                snapshots.merge(item, fresh, related)
+                snapshots.merge(item, fresh, related, self._reader.builder.annotations)
         return gone
 
     def reread(self, entries: Sequence[tuple[Key, Any]], *, always: bool) -> dict[Key, Any]:

@@ -29,7 +29,9 @@ class Frozen:
             return True
         old, new = thaw(self), thaw(other)
         # Python takes 1 for True, and JSON doesn't.
-        return repr(old) == repr(new) if isinstance(old, dict | list | int) else bool(old == new)
+        return (
+            repr(old) == repr(new) if isinstance(old, dict | list | int) else (old == new) is True
+        )
 
 
 class Snapshot:
@@ -119,14 +121,14 @@ def related_instances(instance: Model, related: Related) -> list[Any]:
     return found
 
 
-def merge(instance: Model, fresh: Model, related: Related) -> None:
+def merge(instance: Model, fresh: Model, related: Related, annotations: Iterable[str] = ()) -> None:
     """Give an instance the values of a new read of its row, apart from the edits that are kept."""
     snapshot, latest = find(instance), find(fresh) or Snapshot(fresh, None, None)
     assert snapshot is not None
     now, new = vars(instance), vars(fresh)
-    annotations = snapshot.values.keys() & latest.values.keys() - snapshot.fields.keys()
     edits = {*snapshot.kept, *snapshot.edits(instance, annotations)}
-    for name in {*snapshot.fields, *annotations} - edits:
+    now.update({name: new[name] for name in annotations if name in new and name not in edits})
+    for name in snapshot.fields.keys() - edits:
         if name not in new:
             # It was deferred, and is loaded again if the job reads it.
             now.pop(name, None)
@@ -171,8 +173,8 @@ def thaw(value: Any) -> Any:
 
 def _freeze(value: Any) -> Any:
     if isinstance(value, FieldFile):
-        return value.name if value._committed else value  # type: ignore[attr-defined]
-    if value is None or isinstance(value, str | Frozen) or is_expression(value):
+        return _freeze(value.name) if value._committed else value  # type: ignore[attr-defined]
+    if isinstance(value, str | Frozen) or is_expression(value):
         return value
     try:
         return Frozen(value)
