@@ -36,6 +36,7 @@ BENCHMARKS = {
     "peer-events": ("family:beside_dbos", {}),
     "overhead": ("costs:overhead", {}),
     "growth": ("costs:growth", {}),
+    "large-table": ("large_tables:backfill", {}),
     "throttle": ("deploys:throttle", {}),
     "upgrade": ("deploys:upgrade", {}),
     "reading": ("files:reading", {}),
@@ -46,10 +47,10 @@ BENCHMARKS = {
 }
 
 
-def run(name, quick):
+def run(name, quick, rows):
     path, options = BENCHMARKS[name]
     began = time.monotonic()
-    with Lab(quick=quick, **options) as lab:
+    with Lab(quick=quick, rows=rows, **options) as lab:
         lab.redis.start()
         lab.create_tables()
         os.environ.update(lab.variables)
@@ -64,6 +65,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
     parser.add_argument("--quick", action="store_true", help="small sizes and few rounds")
+    parser.add_argument("--rows", type=int, help="the size of large-table's table")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark is named {unknown[0]}. Choose from {', '.join(BENCHMARKS)}.")
@@ -77,7 +79,8 @@ def main():
         print("A quick run: its sizes are too small to judge the targets by.")
     failed = []
     for name in args.names or BENCHMARKS:
-        process = multiprocessing.get_context("fork").Process(target=run, args=(name, args.quick))
+        arguments = (name, args.quick, args.rows)
+        process = multiprocessing.get_context("fork").Process(target=run, args=arguments)
         process.start()
         process.join()
         if process.exitcode:

@@ -10,8 +10,9 @@ from tests.support.workers import Workers
 
 
 class Lab(Project):
-    def __init__(self, *, quick, database="postgresql", stack="continuations"):
+    def __init__(self, *, quick, rows=None, database="postgresql", stack="continuations"):
         self.quick = quick
+        self.rows = rows
         self.stack = stack
         super().__init__(database, durable=True)
         self.workers = self._cleanup.enter_context(Workers(self))
