@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict, Unpack, overload
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
@@ -23,6 +23,21 @@ else:
     Base = object
 
 Errors = type[BaseException] | Sequence[type[BaseException]]
+
+
+class StepOptions(TypedDict, total=False):
+    name: str | None
+    start: Any
+    isolated: bool
+    atomic: bool
+    repeatable: bool
+    partitions: int | None
+    each: Any
+    save: Sequence[str] | None
+    skip: Errors
+    skip_limit: int | None
+    parallel: int | None
+    rate: str | None
 
 
 class ContinuableJob(Base):
@@ -62,29 +77,10 @@ class ContinuableJob(Base):
         return nullcontext()
 
     @overload
-    def step(
-        self,
-        fn: str | Callable[..., object],
-        *,
-        name: str | None = ...,
-        start: Any = ...,
-        isolated: bool = ...,
-        atomic: bool = ...,
-        repeatable: bool = ...,
-        partitions: int | None = ...,
-    ) -> bool: ...
+    def step(self, fn: str | Callable[..., object], **options: Unpack[StepOptions]) -> bool: ...
 
     @overload
-    def step(
-        self,
-        *,
-        name: str | None = ...,
-        start: Any = ...,
-        isolated: bool = ...,
-        atomic: bool = ...,
-        repeatable: bool = ...,
-        partitions: int | None = ...,
-    ) -> Callable[[Callable[..., object]], bool]: ...
+    def step(self, **options: Unpack[StepOptions]) -> Callable[[Callable[..., object]], bool]: ...
 
     def step(
         self, fn: str | Callable[..., object] | None = None, **options: Any

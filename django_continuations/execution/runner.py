@@ -73,6 +73,7 @@ class Runner:
             job.completed_steps,
             job.run_key,
             share if job.is_share else None,
+            job.execution_context,
         )
         self._watchdog = Watchdog(self.store, self.continuation, self._abandon)
 

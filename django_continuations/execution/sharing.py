@@ -6,6 +6,7 @@ from typing import Any
 
 from django.db.models import Sum
 
+from django_continuations.db import Clock
 from django_continuations.execution.pacing import TICK_SECONDS
 from django_continuations.models import BatchJob, Status
 from django_continuations.models.job import counts_of
@@ -46,6 +47,16 @@ class Sharing:
                 plans = {name: split, **parent.share_plans}
                 rows.change(parent, share_plans=plans)
         return Plan(*plans[name][self._job.share_index])
+
+    def book_starts(self, step: str, seconds: float, patience: float) -> float:
+        job = self._job
+        row = BatchJob.objects.filter(pk=job.parent_job_id if job.is_share else job.pk)
+        with rows.transaction():
+            now, booking = rows.for_update(row).values_list(Clock(), "rate_booking").get()
+            start: float = max(now, (booking or {}).get(step, now))
+            if start - now <= patience:
+                row.update(rate_booking={step: start + seconds})
+        return float(start - now)
 
     def skips_of_others(self) -> int:
         # They save no more often than this, so a query for each bad item would learn no more.

@@ -167,7 +167,7 @@ class ProgressStore:
     def _write_records(self, checkpoint: Checkpoint) -> None:
         by_kind = defaultdict(list)
         for record in checkpoint.records:
-            by_kind[type(record)].append(record)
+            by_kind[Skip if isinstance(record, Skip) else type(record)].append(record)
         writers: dict[type, Callable[[list[Any]], None]] = {
             Skip: self._write_skips,
             Written: partial(outputs.store, self.job, self._step_index),

@@ -198,6 +198,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="batchjob",
+            name="rate_booking",
+            field=django_continuations.models.fields.ValueField(null=True),
+        ),
+        migrations.AddField(
+            model_name="batchjob",
             name="saved_counts",
             field=django_continuations.models.fields.ValueField(null=True),
         ),

@@ -140,6 +140,8 @@ class BatchJob(models.Model):
     loop_position = ValueField(null=True)
     state = ValueField(_("state"), default=dict)
     skip_count = models.BigIntegerField(default=0)
+    # Until when the latest step with a rate has booked its starts, by the database's clock.
+    rate_booking = ValueField(null=True)
     # Each step's tallies, by the step's name.
     saved_counts = ValueField(null=True)
     progress_step = models.CharField(max_length=200, blank=True)

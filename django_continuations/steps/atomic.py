@@ -39,6 +39,7 @@ def atomic(run: StepRun, cursor: Any) -> Iterator[None]:
             run.transaction(partial(run.next_move, cursor), Status.COMMITTED),
             ExitStack() as stack,
         ):
+            stack.enter_context(run.continuation.threads.block())
             gone = _lock_rows(loops.open, run.continuation.store.connection, stack)
             try:
                 yield

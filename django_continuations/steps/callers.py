@@ -252,9 +252,18 @@ def _up(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+class _Instruction:
+    """As ``dis`` gives it, but hashable on every Python."""
+
+    def __init__(self, found: dis.Instruction) -> None:
+        self.opname, self.offset, self.argval = found.opname, found.offset, found.argval
+        self.positions = found.positions
+
+
 @cache
 def _instructions(code: CodeType) -> list[Any]:
-    return [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    found = dis.get_instructions(code)
+    return [_Instruction(each) for each in found if each.opname != "EXTENDED_ARG"]
 
 
 @cache

@@ -49,6 +49,10 @@ class Skip(NamedTuple):
     message: str
 
 
+class Rejection(Skip):
+    """A row that its source refused. It counts towards no limit."""
+
+
 class Count(NamedTuple):
     name: str
     amount: int
@@ -97,6 +101,12 @@ class Sharing(Protocol):
 
     def plan(self, loop: int | str, source: Source[Any]) -> Plan:
         """Return this share's part of a loop. The first share to get there splits it for all."""
+
+    def book_starts(self, step: str, seconds: float, patience: float) -> float:
+        """Return how long it is until the step's ``rate`` is free, for any share to use.
+
+        If that is within ``patience``, take ``seconds`` of it from then on.
+        """
 
     def skips_of_others(self) -> int: ...
 

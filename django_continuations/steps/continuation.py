@@ -1,7 +1,7 @@
 """Takes one execution through a job's steps: which to pass over, which to run, when to stop."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from time import monotonic, sleep
 from typing import TypeVar
 from uuid import UUID
@@ -9,10 +9,16 @@ from uuid import UUID
 from django.db import Error, connections
 
 from django_continuations import db, serialization
-from django_continuations.exceptions import ContinuationError, Interrupt, InvalidStepError
+from django_continuations.exceptions import (
+    ContinuationError,
+    Interrupt,
+    InvalidStepError,
+    SkipLimitError,
+)
 from django_continuations.steps.callers import call_step
 from django_continuations.steps.checkpoint import Checkpoint, Count, Reason, Share, Store
 from django_continuations.steps.definition import Definition, refuse_lazy
+from django_continuations.steps.items.driver import run_items
 from django_continuations.steps.order import Order
 from django_continuations.steps.run import StepRun
 from django_continuations.steps.state import State
@@ -36,7 +42,9 @@ class Continuation:
         completed: list[str],
         run_key: UUID,
         share: Share | None,
+        execution_context: Callable[[], AbstractContextManager[object]],
     ) -> None:
+        self.execution_context = execution_context
         self.store = store
         self.run_key = run_key
         self.share = share
@@ -77,6 +85,21 @@ class Continuation:
         self.halt = self.halt or error
         self.request_flush()
         return error
+
+    @property
+    def is_stopping_in_order(self) -> bool:
+        """Whether work that has been done may still commit before the execution ends."""
+        halt = self.halt
+        is_orderly = isinstance(halt, Interrupt) and halt.reason != Reason.REPLACED
+        return not self.in_doubt and (halt is None or is_orderly or type(halt) is SkipLimitError)
+
+    @contextmanager
+    def halt_put_off(self) -> Iterator[None]:
+        halt, self.halt = self.halt, None
+        try:
+            yield
+        finally:
+            self.halt = self.halt or halt
 
     def distrust_memory(self) -> None:
         self.in_doubt = True
@@ -151,7 +174,8 @@ class Continuation:
                 run.check(end)
             with self.commit(completed) as about_to_commit:
                 if step.is_one_transaction:
-                    self._work(step, run, resumed)
+                    with self.threads.block():
+                        self._work(step, run, resumed)
                     own = self.store.connection
                     db.refuse_transaction(
                         (each for each in self.connections if each is not own), end
@@ -198,6 +222,8 @@ class Continuation:
             return
         if self._shares_out(step, run.entry):
             self._await_shares(step, run)
+        elif step.items:
+            run_items(run, Step(run, resumed=resumed), step, step.items)
         else:
             arguments = [Step(run, resumed=resumed)] if step.takes_step else []
             refuse_lazy(call_step(step.body, *arguments), f"Step {step.name!r}")
@@ -293,7 +319,7 @@ class Continuation:
 
         self.store.connection.rollback_exc = None
         try:
-            with self.store.transaction(answered), self.threads.block():
+            with self.store.transaction(answered):
                 yield about_to_commit
         except BaseException as error:
             # A commit's other errors, such as a deferred constraint's, are a clear refusal.

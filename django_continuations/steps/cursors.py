@@ -41,7 +41,11 @@ class Mark(NamedTuple):
     after: Key | None = None
     done: int = 0
     ahead: tuple[Any, ...] = ()
-    """The items past ``after`` that finished out of turn, by their labels."""
+    """If items past ``after`` have finished out of turn: the last key read, then each gap."""
+
+    @property
+    def last_read(self) -> Key | None:
+        return self.ahead[0] if self.ahead else self.after
 
 
 class LoopPlace(NamedTuple):
@@ -269,9 +273,11 @@ def _is_same_loop(now: LoopPlace, saved: LoopPlace) -> bool:
 
 
 def _is_written_alike(now: LoopPlace, saved: LoopPlace) -> bool:
-    if now.site is None or saved.site is None:
-        # An item step has one loop. Release 1.0 stored no site that is still read.
+    if saved.site is None:
+        # An item step has no site, and neither has a position from release 1.0.
         return True
+    if now.site is None:
+        return len(saved.site.bodies) == 1
     return now.site.is_same_loop(saved.site)
 
 

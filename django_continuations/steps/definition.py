@@ -3,11 +3,15 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from asgiref.sync import iscoroutinefunction
+
 from django_continuations import serialization
 from django_continuations.exceptions import InvalidStepError
+from django_continuations.steps.items.options import ITEM_OPTIONS, ItemOptions, parse
 
 MAX_NAME_LENGTH = 200
 MAX_PARTITIONS = 1000
@@ -23,6 +27,7 @@ class Definition:
     atomic: bool = False
     repeatable: bool = True
     partitions: int | None = None
+    items: ItemOptions | None = None
 
     @classmethod
     def for_call(cls, job: object, fn: object, *, name: str | None = None, **options: Any) -> Self:
@@ -38,12 +43,22 @@ class Definition:
             if name == "<lambda>":
                 raise InvalidStepError(f"A step made from {body!r} needs a name: pass name=.")
         name = check_name(name, "A step")
-        refuse_lazy(body, f"Step {name!r}")
-        return cls(name, body, _takes_step(name, body), **options)
+        for_items = {option: options.pop(option) for option in ITEM_OPTIONS if option in options}
+        if not for_items:
+            refuse_lazy(body, f"Step {name!r}")
+            return cls(name, body, _takes_step(name, body), **options)
+        if "each" not in for_items or "start" in options:
+            option = "start" if "each" in for_items else next(iter(for_items))
+            need = "can't go with" if option == "start" else "needs"
+            raise InvalidStepError(f"Step {name!r} has {option}=, which {need} each=.")
+        if not (is_async := iscoroutinefunction(body)):
+            refuse_lazy(body, f"Step {name!r}")
+        items = parse(name, atomic=options.get("atomic", False), is_async=is_async, **for_items)
+        return cls(name, body, _takes_step_with_item(name, body), items=items, **options)
 
     @property
     def is_one_transaction(self) -> bool:
-        return self.atomic
+        return self.atomic and not self.items
 
     def __post_init__(self) -> None:
         serialization.check(self.start)
@@ -54,7 +69,7 @@ class Definition:
                 f"Step {self.name!r} needs partitions from 1 to {MAX_PARTITIONS}, "
                 f"not {self.partitions!r}."
             )
-        if not self.takes_step:
+        if not (self.takes_step or self.items):
             raise InvalidStepError(
                 f"Step {self.name!r} is partitioned but takes no Step, so each share would do "
                 "all of its work."
@@ -98,19 +113,37 @@ def signature_of(function: Callable[..., object]) -> inspect.Signature:
 
 
 def _takes_step(name: str, body: Callable[..., object]) -> bool:
-    try:
-        parameters = signature_of(body).parameters
-    except ValueError:  # Some built-in functions have no signature.
-        return False
-    required = [
-        parameter
-        for parameter in parameters.values()
-        if parameter.default is parameter.empty
-        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    ]
+    required = [each for each in _parameters(body) if _is_required(each)]
     if len(required) > 1 or any(each.kind is each.KEYWORD_ONLY for each in required):
         raise InvalidStepError(
             f"Step {name!r} requires {', '.join(each.name for each in required)}, but a step "
             "gets at most one argument, the Step, by position. Read the rest from self.arguments."
         )
     return bool(required)
+
+
+def _takes_step_with_item(name: str, body: Callable[..., object]) -> bool:
+    parameters = _parameters(body)
+    # A parameter with a default may be there to bind a variable, unless it is named for the Step.
+    takes_step = any(_is_required(each) or each.name == "step" for each in parameters[1:2])
+    try:
+        with suppress(ValueError):
+            signature_of(body).bind(*[None] * (1 + takes_step))
+    except TypeError as error:
+        raise InvalidStepError(
+            f"Step {name!r} has each=, so its function takes the item and, if it likes, the Step, "
+            f"both by position: {error}."
+        ) from None
+    return takes_step
+
+
+def _parameters(body: Callable[..., object]) -> list[inspect.Parameter]:
+    try:
+        return list(signature_of(body).parameters.values())
+    except ValueError:  # Some built-in functions have no signature.
+        return []
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not is_variadic

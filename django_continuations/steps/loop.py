@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from django_continuations.exceptions import Interrupt, InvalidStepError
 from django_continuations.sources.base import NoItem, Plan, Source
 from django_continuations.steps import callers
-from django_continuations.steps.checkpoint import Skip
+from django_continuations.steps.checkpoint import Rejection
 from django_continuations.steps.cursors import LoopFrame, LoopPlace, Status
 from django_continuations.steps.output import Rank, rejected
 from django_continuations.steps.run import StepRun
@@ -50,6 +50,11 @@ class ResumableLoop(Generic[Item]):
         # An inner loop's position holds only if its batch ends where it did before.
         cut = {"first_end": next(iter(loop.inner))} if is_batched and loop.inner else {}
         with self.reading(loop, **cut) as entries:
+            if loop.mark.ahead:
+                raise InvalidStepError(
+                    f"Step {run.name!r} has items that finished out of turn, which a loop would "
+                    "do again. Put its each= back and resume, or restart the job."
+                )
             if find_reader:
                 loop.read_by(find_reader(sys._getframe(1)))
                 first_asker = _asker()
@@ -119,7 +124,7 @@ class ResumableLoop(Generic[Item]):
 
     @contextmanager
     def reading(self, loop: LoopFrame, **options: Any) -> Iterator[Iterator[tuple[Any, ...]]]:
-        entries = self.read(loop.plan, loop.mark.after, **options)
+        entries = self.read(loop.plan, loop.mark.last_read, **options)
         try:
             yield entries
         except GeneratorExit:
@@ -137,7 +142,7 @@ class ResumableLoop(Generic[Item]):
         """Return the records of a place at which the source had no item to give."""
         if item.rejection is None:
             return []
-        skip = Skip(self.run.name, self.source.label(key), item.rejection)
+        skip = Rejection(self.run.name, self.source.label(key), item.rejection)
         rank = rank or (self.run.loops.top_level.reached, 0)
         return [skip, *rejected(skip.step, rank, self.source, key, item.rejection)]
 

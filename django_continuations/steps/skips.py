@@ -31,17 +31,12 @@ class Skips:
         return isinstance(error, Exception) and isinstance(error, errors)
 
     def record(self, error: BaseException, label: Any, limit: int | None) -> Skip:
-        """Return the record of one more bad item, or end the job at the limit."""
-        continuation = self._run.continuation
-        if (
-            limit is not None
-            and self._count + continuation.store.sharing.skips_of_others() >= limit
-        ):
-            raise continuation.halt_with(
-                SkipLimitError(
-                    f"Step {self._run.name!r} has more than {limit} bad items, its limit. "
-                    f"The latest: {type(error).__name__}: {describe(error)}"
-                )
+        """Return the record of one more bad item, or raise at the limit."""
+        sharing = self._run.continuation.store.sharing
+        if limit is not None and self._count + sharing.skips_of_others() >= limit:
+            raise SkipLimitError(
+                f"Step {self._run.name!r} has more than {limit} bad items, its limit. "
+                f"The latest: {type(error).__name__}: {describe(error)}"
             ) from error
         self._count += 1
         return Skip(self._run.name, label, describe(error) or type(error).__name__)

@@ -49,15 +49,32 @@ class State(dict[Any, Any]):
         live = dict(self) if self.may_differ else {}
 
         def roll_back() -> None:
-            self._touch()
-            _overwrite(self, snapshot, live, set())
+            self._put_back(snapshot, live)
 
         return roll_back
+
+    def take_changes(self) -> dict[Any, Any] | None:
+        """Go back to the latest snapshot. Return the contents as they were, if they differed."""
+        changed = self.current()
+        if changed is self.snapshot:
+            return None
+        self.restore(self.snapshot)
+        return changed
+
+    def restore(self, snapshot: dict[Any, Any]) -> None:
+        self._on_change()
+        self._put_back(snapshot, dict(self))
 
     def refuse_changes(self) -> None:
         """Raise if a nested value was changed since the last step ended."""
         if self.current() is not self.snapshot:
             _outside_step()
+
+    def _put_back(self, snapshot: dict[Any, Any], live: dict[Any, Any]) -> None:
+        _overwrite(self, snapshot, live, set())
+        self.accept(self.snapshot)
+        if snapshot is not self.snapshot:
+            self._touch()
 
     def _touch(self) -> None:
         self._on_change()

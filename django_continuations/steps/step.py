@@ -17,6 +17,7 @@ from django_continuations.exceptions import (
     InvalidSourceError,
     InvalidStepError,
     InvalidValueError,
+    SkipLimitError,
     UnadvanceableCursorError,
 )
 from django_continuations.sources.base import Source
@@ -121,8 +122,7 @@ class Step:
     def checkpoint(self) -> None:
         """Save or stop if it is time to, with the cursor where it is."""
         run = self._run
-        run.check()
-        run.loops.leave_broken_off()
+        self._check("A checkpoint")
         shown, copy = self._lent
         if run.loops.open:
             run.checkpoint_in_item()
@@ -157,10 +157,7 @@ class Step:
 
     def count(self, name: str, n: int = 1) -> None:
         """Add to a tally. It is saved with the item, so it is exact after any fault."""
-        if type(name) is not str or type(n) is not int:
-            check_name(name, "A count")
-            n = _whole("n", n, least=-MAX_COUNT)
-        self._add(Count(str(name), n))
+        self._add(Count(check_name(name, "A count"), _whole("n", n, least=-MAX_COUNT)))
 
     def output(self, name: str, columns: Sequence[object] | None = None) -> Output:
         """Return a file that the job builds. Each item's part is in it once, and in order."""
@@ -220,8 +217,7 @@ class Step:
             errors, "step.skipping() takes the exception classes to skip, and limit= by name"
         )
         # Inside a transaction, it would commit half of a bad item's work.
-        self._run.check("step.skipping()")
-        self._run.loops.leave_broken_off()
+        self._check("step.skipping()")
         # Read now, since deleting an instance clears its key.
         key = item.pk if isinstance(item, Model) else item
         serialization.check(key)
@@ -234,9 +230,12 @@ class Step:
                 raise
             db.mend_test_case(self._connections)
             label = self._item_label() if key is None else serialization.copy(key)
-            skip = self._skips.record(error, label, limit)
+            try:
+                skip = self._skips.record(error, label, limit)
+            except SkipLimitError as too_many:
+                raise self._run.continuation.halt_with(too_many) from error
             self._add(skip)
-            reject_item_in_hand(self, skip.message, item)
+            self._add_rejection(skip.message, item)
         finally:
             self._is_skipping_outside_loops = was_outside
 
@@ -245,6 +244,13 @@ class Step:
         return FamilyCalls(self, self._run)
 
     # An item step's Step has its own way to do these.
+
+    def _check(self, what: str) -> None:
+        self._run.check(what)
+        self._run.loops.leave_broken_off()
+
+    def _add_rejection(self, reason: str, item: Any) -> None:
+        reject_item_in_hand(self, reason, item)
 
     def _add(self, record: Record) -> None:
         self._run.add(record)
@@ -269,8 +275,7 @@ class Step:
         """
         run = self._run
         if what:
-            run.check(what)
-            run.loops.leave_broken_off()
+            self._check(what)
             run.before_wait()
         raise run.continuation.halt_with(interrupt)
 

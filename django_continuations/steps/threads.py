@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from django.db import connections
 from django.db.backends.signals import connection_created
 
 from django_continuations import db
@@ -44,6 +45,14 @@ class ThreadGuard:
 
     def block(self) -> AbstractContextManager[None]:
         """Guard a step's transaction."""
+        if connections[self._connection.alias] is not self._connection:
+            raise self._halt(
+                InvalidStepError(
+                    "An event loop is running in the step's thread, as under Playwright's sync "
+                    "API, so Django has given it other connections than the one that saves the "
+                    "position. Close it before the transaction, or keep it in a thread of its own."
+                )
+            )
         outer = _current.get()
         return nullcontext() if outer and outer.is_dry_run else self._guard(is_dry_run=False)
 

@@ -1,7 +1,9 @@
 """Stands in for the workers: runs enqueued jobs in this process, without waiting."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 from django.db.models import QuerySet
 
@@ -9,6 +11,7 @@ from django_continuations.broker import messages
 from django_continuations.execution import inline, runner
 from django_continuations.execution.context import WorkerContext
 from django_continuations.models import BatchJob, BatchJobExecution, Status, WaitingFor
+from django_continuations.steps.items.pace import RateLimit
 from django_continuations.testing.events import Events, answer
 from django_continuations.transitions import children
 
@@ -47,7 +50,7 @@ def run_round(jobs: QuerySet[Any]) -> list[int]:
     ready = _enqueued(jobs).exclude(waiting_for__in=children.JOINING)
     ids = []
     for job_id in list(ready.values_list("id", flat=True)):
-        with messages.muted(), runner.new_token() as token:
+        with messages.muted(), _no_rate_limit(), runner.new_token() as token:
             if execution := runner.execute(job_id, WorkerContext(), token, early=True):
                 ids.append(execution.pk)
     return ids
@@ -82,6 +85,10 @@ def run_until_done(
         rounds += 1
         before = positions
     return ids
+
+
+def _no_rate_limit() -> AbstractContextManager[object]:
+    return mock.patch.multiple(RateLimit, delay=lambda self: 0.0, try_start=lambda self: True)
 
 
 def _enqueued(jobs: QuerySet[Any]) -> QuerySet[Any]:

@@ -1,0 +1,1 @@
+"""Item steps: loops that the runner drives, calling the job's function for each item."""
