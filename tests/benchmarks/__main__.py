@@ -19,7 +19,6 @@ from tests.benchmarks.lab import Lab
 BENCHMARKS = {
     "peer-speed": ("peers:speed", {}),
     "peer-faults": ("peers:faults", {}),
-    "peer-jobs": ("peers:short_jobs", {}),
     "advance": ("loops:advance", {}),
     "loops": ("loops:backfills", {}),
     "memory": ("loops:memory", {}),

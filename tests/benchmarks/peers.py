@@ -7,7 +7,6 @@ from signal import SIGKILL
 from typing import NamedTuple
 
 from tests.benchmarks import environments, tables
-from tests.benchmarks.app.jobs import Steps
 from tests.benchmarks.lab import interleave
 from tests.benchmarks.report import Line, figure, ratio
 from tests.support.workers import send
@@ -75,29 +74,6 @@ def speed(lab):
     yield GUARANTEES
 
 
-def short_jobs(lab):
-    """Jobs of three empty steps, one after another in one worker."""
-    count = lab.size(200, 20)
-    contenders = {
-        "DBOS, called in its own process": (DBOS, None),
-        "django-continuations, forking worker": (HERE, "django_continuations.workers.Worker"),
-        "django-continuations, `SimpleWorker`": (HERE, "django_continuations.workers.SimpleWorker"),
-    }
-
-    def rate(name):
-        contender, worker_class = contenders[name]
-        worker = _start(lab, contender, 2, jobs=count, worker_class=worker_class)
-        tables.wait_for_row(2, worker)
-        assert contender is DBOS or Steps.objects.filter(status="succeeded").count() == count + 1
-        return count / tables.tally().seconds
-
-    _migrate(lab)
-    for name, rates in interleave(lab.size(3, 1), contenders, rate).items():
-        yield figure(f"Jobs a second: {name}", rates, "")
-    yield environments.describe()
-    yield "DBOS's time includes storing each workflow. Here the jobs are enqueued beforehand."
-
-
 def faults(lab):
     """Stops and crashes beside the peers, in a backfill that also waits 2 ms a row."""
     rounds, patience, rows = lab.size(3, 1), lab.size(10, 3), lab.size(600, 400)
@@ -157,7 +133,7 @@ def _migrate(lab):
     _manage(lab, "maintenance_tasks", "migrate")
 
 
-def _start(lab, contender, rows, count=0, pause=0.0, **more):
+def _start(lab, contender, rows, count=0, pause=0.0):
     """Start a contender's work, with nothing left of the trial before."""
     lab.stop_workers()
     tables.forget_jobs(lab)
@@ -167,7 +143,7 @@ def _start(lab, contender, rows, count=0, pause=0.0, **more):
         " EXCEPTION WHEN invalid_schema_name THEN NULL; END $$",
     )
     tables.fill(rows)
-    work = {"each": contender.each, "count": count, "pause": pause, **more}
+    work = {"each": contender.each, "count": count, "pause": pause}
     return _spawn(lab, contender.stack, "serve", json.dumps(work))
 
 

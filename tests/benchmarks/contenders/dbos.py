@@ -95,12 +95,6 @@ def serve(work):
     DBOS.launch()
     if work and "wakes" in work:
         measure(**work)
-    elif work and work.get("jobs"):
-        three_steps()
-        touch(1)
-        for _ in range(work["jobs"]):
-            three_steps()
-        touch(2)
     elif work and work["count"]:
         DBOS.start_workflow(ticks, work["count"])
     elif work:
