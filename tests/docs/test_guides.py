@@ -10,6 +10,7 @@ from django.core.files.base import ContentFile
 from django.core.management import call_command
 from django.db import connection
 
+from django_continuations import conf
 from django_continuations.testing import assert_resumable, run_enqueued_jobs
 from tests.docs.pages import blocks, examples
 from tests.testapp.models.shop import Product
@@ -130,6 +131,12 @@ def test_the_health_view_turns_503_when_a_job_fails(db, shop, rf):
     shop.jobs.Reprice.run_now(prefix=None)
     response = shop.jobs.jobs_health(rf.get("/"))
     assert (response.status_code, json.loads(response.content)["failed"]) == (503, 1)
+
+
+@examples("docs/operating.md", "The lease")
+def test_the_lease_and_the_sweep_can_be_set(shop, settings):
+    settings.CONTINUATIONS = shop.settings.CONTINUATIONS
+    assert (conf.lease(), conf.sweep_interval()) == (60, 1)
 
 
 TESTING = ("docs/testing.md", "assert_resumable", "Stopping a job")
