@@ -19,6 +19,13 @@ from tests.benchmarks.lab import Lab
 BENCHMARKS = {
     "peer-speed": ("peers:speed", {}),
     "peer-faults": ("peers:faults", {}),
+    "items": ("items:backfill", {}),
+    "items-mariadb": ("items:backfill", {"database": "mariadb"}),
+    "items-sqlite": ("items:backfill", {"database": "sqlite"}),
+    "items-growth": ("items:growth", {}),
+    "parallel": ("items:parallel", {}),
+    "skips": ("items:skips", {}),
+    "snapshot": ("items:snapshot", {}),
     "advance": ("loops:advance", {}),
     "loops": ("loops:backfills", {}),
     "memory": ("loops:memory", {}),

@@ -32,6 +32,8 @@ class Lab(Project):
     def describe(self):
         if not self.database_server:
             return f"SQLite {sqlite3.sqlite_version} with Django's default options"
+        if self.database == "mariadb":
+            return f"MariaDB {self.database_server.execute('SELECT version()')[0][0].split('-')[0]}"
         ((release, fsync),) = self.database_server.execute(
             "SELECT current_setting('server_version'), current_setting('fsync')"
         )

@@ -41,8 +41,8 @@ def backfills(lab):
     rows = lab.size(4000, 300)
     loops = {
         partial(tables.run_now, jobs.Backfill): ("`iterate`", 1.03),
-        partial(tables.run_now, jobs.Backfill, atomic=True): ("`atomic()` for each row", 1.8),
-        partial(tables.run_now, jobs.BatchBackfill): ("`atomic()` for each 100 rows", 0.85),
+        partial(tables.run_now, jobs.Backfill, atomic=True): ("`atomic()` for each row", 2.3),
+        partial(tables.run_now, jobs.BatchBackfill): ("`atomic()` for each 100 rows", 0.9),
     }
     seconds = interleave(lab.size(7, 3), [plain.backfill, *loops], partial(trial, rows))
     yield figure(f"A plain loop that updates {rows:,} rows", seconds[plain.backfill])

@@ -21,7 +21,7 @@ def execute(*statements):
 def fill(count, key="n"):
     """Make a table of untouched rows, whose keys are an SQL expression of 1 to `count`."""
     table = Row._meta.db_table
-    if connection.vendor == "sqlite":
+    if connection.vendor != "postgresql":
         Row.objects.all().delete()
         Row.objects.bulk_create(Row(pk=n, text=f"{n:032}") for n in range(1, count + 1))
         return
