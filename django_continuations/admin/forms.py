@@ -88,7 +88,7 @@ class SpeedForm(ActionForm):
 class EventForm(ActionForm):
     value = forms.JSONField(
         label=pgettext_lazy("of an event", "Value"),
-        help_text=gettext_lazy('In JSON, such as true, 42 or "text". Leave it empty for none.'),
+        help_text=gettext_lazy('In JSON, such as true, 42, "text" or null.'),
         required=False,
         widget=forms.Textarea({"rows": 3}),
     )

@@ -44,6 +44,7 @@ def job_view(
     (summary,) = summarize([job])
     context = {
         **_job_context(request, summary),
+        **_children_context(job, admin.get_queryset(request)),
         **action_views.buttons(admin, request, summary),
         "start_links": start_views.start_again_links(admin, request, job),
     }
@@ -85,7 +86,6 @@ def _job_context(request: HttpRequest, summary: JobSummary) -> dict[str, Any]:
         "report": None if job.dry_run_report is None else dry_run.report(job),
         "files": _files(job),
         **_log_context(request, job),
-        **_children_context(job),
     }
 
 
@@ -121,11 +121,11 @@ def _log_context(request: HttpRequest, job: BatchJob) -> dict[str, Any]:
     }
 
 
-def _children_context(job: BatchJob) -> dict[str, Any]:
-    children = BatchJob.objects.filter(parent_job=job.pk, parent_step_index__isnull=False)
-    counts = dict(children.values_list("status").annotate(Count("id")))
+def _children_context(job: BatchJob, viewable: QuerySet[BatchJob]) -> dict[str, Any]:
+    is_child = Q(parent_job=job.pk, parent_step_index__isnull=False)
+    counts = dict(BatchJob.objects.filter(is_child).values_list("status").annotate(Count("id")))
     failed = (
-        children.filter(status=Status.FAILED)
+        viewable.filter(is_child, status=Status.FAILED)
         .defer(*BULKY_COLUMNS)
         .order_by(queries.newest_sorted())
     )

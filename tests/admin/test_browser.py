@@ -346,6 +346,7 @@ def test_filters_last_and_a_ticked_job_that_leaves_them_is_still_acted_on(admin_
     page.get_by_role("link", name="Past 7 days").click()
     page.locator(".dc-counts .dc-enqueued").click()
     expect(page).to_have_url(re.compile("created_at__gte=.*q=report.*status__exact=enqueued"))
+    page.wait_for_load_state()
     filtered = parse_qs(urlsplit(page.url).query)
     page.locator("#action-toggle").check()
     jobs[0].pause()
@@ -363,6 +364,7 @@ def test_filters_last_and_a_ticked_job_that_leaves_them_is_still_acted_on(admin_
     press(page, "Pause")
     expect(page.locator("#status")).to_have_text("Paused")
     page.locator(".breadcrumbs").get_by_role("link", name="Jobs").click()
+    expect(page.locator(".dc-counts")).to_be_visible()
     assert parse_qs(urlsplit(page.url).query) == filtered
 
 

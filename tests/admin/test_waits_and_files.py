@@ -83,6 +83,12 @@ def test_a_parent_counts_its_children_and_links_to_the_failed(admin_client):
     assert listed(by_status) == [failed.pk]
 
 
+def test_a_parent_names_only_the_children_that_the_user_may_view(staff):
+    page = staff("view_watchedparent").get(url(parent_of_three()))
+
+    assert text(page, "children") == "Child jobs 1 Failed 1 Enqueued 1 Succeeded"
+
+
 def test_a_child_leads_to_its_parent_and_offers_what_may_be_asked_of_it(admin_client):
     job = parent_of_three()
     failed, asking = WatchedEcho.objects.get(), WatchedApproval.objects.get()

@@ -7,8 +7,8 @@
   });
 
   // The Back button fetches a form anew, with a new key. Give it the key that it was sent with.
-  window.addEventListener("pageshow", () => {
-    const input = document.querySelector(".dc-form [name=_form_key]");
+  document.addEventListener("submit", (event) => {
+    const input = event.target.querySelector(".dc-form [name=_form_key]");
     if (!input) return;
     const isBack = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
     if (isBack && history.state?.formKey) input.value = history.state.formKey;
