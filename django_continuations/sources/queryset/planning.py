@@ -109,7 +109,10 @@ class Planner:
         # No arithmetic divides other keys, so step through the index, a bounded way at a time.
         rows = table.indexed if table.is_in_index_order else table.matching
         stride, keys, rest = min(about // (8 * parts) + 1, COUNTED_ROWS), [], whole
-        while (key := keyset.nth(rows, rest, stride - 1)) is not None:
+        # A key that comes twice doesn't find its place, for which its share will be refused.
+        seen: set[Key] = {None}
+        while (key := keyset.nth(rows, rest, stride - 1)) not in seen:
+            seen.add(key)
             keys.append(key)
             rest = rest._replace(after=key)
             if len(keys) == 16 * parts and stride < COUNTED_ROWS:

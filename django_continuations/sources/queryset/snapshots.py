@@ -28,10 +28,11 @@ class Frozen:
         if isinstance(other, Frozen) and other.pickled == self.pickled:
             return True
         old, new = thaw(self), thaw(other)
-        # Python takes 1 for True, and JSON doesn't.
-        return (
-            repr(old) == repr(new) if isinstance(old, dict | list | int) else (old == new) is True
-        )
+        if isinstance(old, dict | list | int):
+            # Python takes 1 for True, and JSON doesn't.
+            return repr(old) == repr(new)
+        # Comparing an array, such as an embedding, gives another array.
+        return (old == new) is True
 
 
 class Snapshot:
