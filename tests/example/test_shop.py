@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -28,8 +26,7 @@ def shop(tmp_path, project):
     }
 
     def manage(*args):
-        command = [sys.executable, "manage.py", *args]
-        return subprocess.check_output(command, cwd=EXAMPLE, env=os.environ | variables, text=True)
+        return project.run_python("manage.py", *args, cwd=EXAMPLE, env=os.environ | variables)
 
     return manage
 

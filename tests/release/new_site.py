@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import sys
 
 from tests.support.project import CHECKOUT
 
@@ -21,16 +20,15 @@ def readme_commands():
     return [line.split() for line in re.findall(r"^\$ python manage\.py ([^#\n]+)", readme, re.M)]
 
 
-def environment(python=None):
-    """Leave out the tests' settings, and the checkout unless `python` is the tests' own."""
+def environment():
+    """Leave out whatever would lead a program back to the checkout or to the tests' settings."""
     leads = {"DJANGO_SETTINGS_MODULE", "PYTHONPATH"}
-    variables = {name: value for name, value in os.environ.items() if name not in leads}
-    return variables | ({"PYTHONPATH": str(CHECKOUT)} if python == sys.executable else {})
+    return {name: value for name, value in os.environ.items() if name not in leads}
 
 
 def run(*command, cwd):
     result = subprocess.run(
-        command, cwd=cwd, env=environment(command[0]), capture_output=True, text=True, timeout=500
+        command, cwd=cwd, env=environment(), capture_output=True, text=True, timeout=500
     )
     assert result.returncode == 0, f"{command} failed:\n{result.stdout}{result.stderr}"
     return result.stdout
@@ -39,15 +37,17 @@ def run(*command, cwd):
 class Site:
     """`startproject`, with the README's settings, and its first job in the app `shop`."""
 
-    def __init__(self, directory, *, redis_port, python=sys.executable):
+    def __init__(self, directory, project, *, python=None):
+        """`python` is another environment's interpreter, to use in place of the tests' own."""
         self.directory = directory
-        self.command = [python, "manage.py"]
+        self.project = project
+        self.python = python
         directory.mkdir()
-        run(python, "-m", "django", "startproject", "mysite", ".", cwd=directory)
+        self._run("-m", "django", "startproject", "mysite", ".")
         self.manage("startapp", "shop")
         self.append("mysite/settings.py", 'INSTALLED_APPS += ["shop"]')
         self.append("mysite/settings.py", readme_file("settings.py"))
-        self.append("mysite/settings.py", f'RQ_QUEUES["default"]["PORT"] = {redis_port}')
+        self.append("mysite/settings.py", f'RQ_QUEUES["default"]["PORT"] = {project.redis.port}')
         self.append("shop/jobs.py", readme_file("shop/jobs.py"))
 
     def append(self, name, code):
@@ -55,7 +55,12 @@ class Site:
             print(code, file=file)
 
     def manage(self, *args):
-        return run(*self.command, *args, cwd=self.directory)
+        return self._run("manage.py", *args)
 
     def shell(self, code):
         return self.manage("shell", "--verbosity=0", "--command", code).strip()
+
+    def _run(self, *args):
+        if self.python:
+            return run(self.python, *args, cwd=self.directory)
+        return self.project.run_python(*args, cwd=self.directory, env=environment())

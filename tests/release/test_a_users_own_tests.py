@@ -19,8 +19,8 @@ class BurstTests(TransactionTestCase):
 
 
 @pytest.mark.databases("sqlite")
-def test_a_burst_worker_runs_a_job_in_djangos_in_memory_test_database(tmp_path, redis):
-    site = Site(tmp_path / "site", redis_port=redis.port)
+def test_a_burst_worker_runs_a_job_in_djangos_in_memory_test_database(tmp_path, project, redis):
+    site = Site(tmp_path / "site", project)
     site.append("shop/tests.py", BURST_TEST)
     site.manage("makemigrations", "shop")
 

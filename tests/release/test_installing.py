@@ -63,7 +63,7 @@ def git_url(repository):
 @contextmanager
 def serving(site):
     server = Server()
-    command = [*site.command, "runserver", "--noreload", f"{HOST}:{server.port}"]
+    command = [site.python, "manage.py", "runserver", "--noreload", f"{HOST}:{server.port}"]
     with subprocess.Popen(command, cwd=site.directory, env=environment()) as process:
         try:
             wait_until(server.answers, timeout=60)
@@ -84,11 +84,11 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel, repository):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git_url"])
-def test_a_new_project_runs_the_first_job_and_shows_it(source, request, redis, tmp_path):
+def test_a_new_project_runs_the_first_job_and_shows_it(source, request, project, redis, tmp_path):
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     python = tmp_path / "venv/bin/python"
     run(python, "-m", "pip", "install", request.getfixturevalue(source), cwd=tmp_path)
-    site = Site(tmp_path / "site", redis_port=redis.port, python=python)
+    site = Site(tmp_path / "site", project, python=python)
 
     *preparations, worker = readme_commands()
     for command in preparations:

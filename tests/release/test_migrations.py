@@ -30,7 +30,7 @@ print(*sorted(name for name in connection.introspection.table_names() if "contin
 
 @pytest.fixture
 def site(tmp_path, project, empty_database):
-    site = Site(tmp_path / "site", redis_port=project.redis.port)
+    site = Site(tmp_path / "site", project)
     site.append("mysite/settings.py", f"DATABASES = {empty_database()!r}")
     return site
 

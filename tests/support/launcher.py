@@ -1,7 +1,7 @@
-"""Runs management commands by forking a process that has already imported the libraries.
+"""Runs Python programs by forking a process that has already imported the libraries.
 
 Importing Django and RQ is most of a worker's start. The launcher never reads the settings or
-imports this package, so each command does both itself. Like `python -m django`, a command is a
+imports this package, so each program does both itself. As under `python`, a program is a
 real process with its own session, environment, signals and exit status.
 """
 
@@ -40,15 +40,15 @@ class Launcher:
         self._env = {**env, "DJANGO_SETTINGS_MODULE": ""}
         self._process = None
 
-    def launch(self, args, *, env, stdin, stdout, stderr):
-        """Start `python -m django` with these arguments and open files, in a new session."""
+    def launch(self, args, *, cwd, env, stdin, stdout, stderr):
+        """Start `python SCRIPT ...` or `python -m MODULE ...` in a new session, on open files."""
         if self._process is None:
             self._start()
         ours, theirs = Pipe()
         with theirs:
             files = [file.fileno() for file in (theirs, stdin, stdout, stderr)]
             socket.send_fds(self._requests, [b"."], files)
-        return LaunchedProcess(ours, args, env)
+        return LaunchedProcess(ours, [*map(str, args)], cwd, env)
 
     def close(self):
         if self._process:
@@ -73,12 +73,12 @@ class Launcher:
 class LaunchedProcess:
     """The part of `subprocess.Popen` that the tests use."""
 
-    def __init__(self, channel, args, env):
+    def __init__(self, channel, args, cwd, env):
         self.args = args
         self.returncode = None
         self._channel = channel
         self.pid = channel.recv()
-        channel.send((args, env))
+        channel.send((args, cwd, env))
 
     def poll(self):
         with suppress(subprocess.TimeoutExpired):
@@ -124,10 +124,20 @@ def fork_and_report_exit(channel):
         os._exit(0)
 
 
+def run_as_main(args):
+    if args[0] == "-m":
+        sys.argv[:], sys.path[0] = args[1:], os.getcwd()
+        runpy.run_module(args[1], run_name="__main__", alter_sys=True)
+    else:
+        script = os.path.abspath(args[0])
+        sys.argv[:], sys.path[0] = args, os.path.dirname(script)
+        runpy.run_path(script, run_name="__main__")
+
+
 def main():
     for library in sys.argv[1:]:
         import_module(library)
-    # Otherwise each command's garbage collector would visit, and so copy, the shared memory.
+    # Otherwise each program's garbage collector would visit, and so copy, the shared memory.
     gc.freeze()
 
     channel, streams = fork_for_each_request()
@@ -139,10 +149,11 @@ def main():
     os.setsid()
     with channel:
         channel.send(os.getpid())
-        sys.argv[1:], env = channel.recv()
+        args, cwd, env = channel.recv()
+    os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    runpy.run_module("django", run_name="__main__", alter_sys=True)
+    run_as_main(args)
 
 
 if __name__ == "__main__":

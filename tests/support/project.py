@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from tests.support.launcher import Launcher
@@ -20,7 +21,7 @@ from tests.support.servers import MariaDB, PostgreSQL, Redis
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 # What a project's manage.py runs.
-MANAGE = [sys.executable, "-m", "django"]
+MANAGE = ["-m", "django"]
 DATABASE_SERVERS = {"sqlite": None, "postgresql": PostgreSQL, "mariadb": MariaDB}
 APPS_WITH_TABLES = [
     "admin",
@@ -39,6 +40,23 @@ def text_file(content=""):
         file.write(content)
         file.seek(0)
         yield file
+
+
+def run_to_end(start, *, input="", check=True, timeout=120):
+    """Give `start` the standard streams, wait for its process, and return a `CompletedProcess`."""
+    with text_file(input) as stdin, text_file() as stdout, text_file() as stderr:
+        process = start(stdin=stdin, stdout=stdout, stderr=stderr)
+        try:
+            status = process.wait(timeout)
+        finally:
+            process.kill()
+            process.wait()
+        stdout.seek(0)
+        stderr.seek(0)
+        result = subprocess.CompletedProcess(process.args, status, stdout.read(), stderr.read())
+    if check and status != 0:
+        raise AssertionError(f"{result.args} exited with {status}:\n{result.stdout}{result.stderr}")
+    return result
 
 
 class Project:
@@ -99,36 +117,23 @@ class Project:
         `streams` are open files for `stdin`, `stdout` and `stderr`. The process is forked from the
         launcher, unless `python` names an interpreter to start.
         """
-        args, environment = [*map(str, args)], self.environment(env, settings)
+        args, environment = [*MANAGE, *map(str, args)], self.environment(env, settings)
         # Variables such as PYTHONPATH count only when an interpreter starts.
         if python or any(name.startswith("PYTHON") for name in env or {}):
-            command = [python or sys.executable, *MANAGE[1:], *args]
+            command = [python or sys.executable, *args]
             return subprocess.Popen(
                 command, cwd=CHECKOUT, env=environment, start_new_session=True, **streams
             )
-        return self._launcher.launch(args, env=environment, **streams)
+        return self._launcher.launch(args, cwd=CHECKOUT, env=environment, **streams)
 
     def manage(self, *args, env=None, settings=None, input="", check=True, timeout=60):
         """Run a management command in a new process, and return the `CompletedProcess`."""
-        with text_file(input) as stdin, text_file() as stdout, text_file() as stderr:
-            process = self.launch(
-                args, env=env, settings=settings, stdin=stdin, stdout=stdout, stderr=stderr
-            )
-            try:
-                process.wait(timeout)
-            finally:
-                process.kill()
-                process.wait()
-            stdout.seek(0)
-            stderr.seek(0)
-            result = subprocess.CompletedProcess(
-                args, process.returncode, stdout.read(), stderr.read()
-            )
-        if check and result.returncode != 0:
-            raise AssertionError(
-                f"{args[0]} exited with {result.returncode}:\n{result.stdout}{result.stderr}"
-            )
-        return result
+        start = partial(self.launch, args, env=env, settings=settings)
+        return run_to_end(start, input=input, check=check, timeout=timeout)
+
+    def run_python(self, *args, cwd, env):
+        """Run another project's script, or `-m` and a module, and return what it printed."""
+        return run_to_end(partial(self._launcher.launch, args, cwd=cwd, env=env)).stdout
 
     def create_databases(self):
         """Start the database server, and give each alias an empty database."""
