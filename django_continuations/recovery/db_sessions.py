@@ -72,14 +72,16 @@ def mark(token: str) -> None:
 
 @contextmanager
 def marked(token: str, *, reused: bool) -> Iterator[None]:
-    """Keep this thread's session marked during the block, also if it reconnects."""
+    """Mark this thread's session, and any that the process opens during the block."""
     own = db.connection()
 
     def mark_again(connection: Any, **kwargs: Any) -> None:
         if connection is own:
             # The server may not have noticed that the old one is gone, and still hold its locks.
-            end(token)
+            _end(token)
             mark(token)
+        elif connection.alias == own.alias and connection is db.connection():
+            mark(_for_other_threads(token))
 
     mark(token)
     connection_created.connect(mark_again)
@@ -94,6 +96,15 @@ def marked(token: str, *, reused: bool) -> Iterator[None]:
 
 
 def end(token: str) -> None:
+    _end(token)
+    _end(_for_other_threads(token))
+
+
+def _for_other_threads(token: str) -> str:
+    return f"t{token[1:]}"
+
+
+def _end(token: str) -> None:
     try:
         with _finding(token) as sessions:
             for session, _ in sessions:
@@ -103,7 +114,7 @@ def end(token: str) -> None:
 
 
 def is_executing(token: str) -> bool:
-    """Tell whether the server is running a statement for the execution."""
+    """Tell whether the server is running a statement for the execution's own thread."""
     with _finding(token) as sessions:
         return any(is_active for _, is_active in sessions)
 

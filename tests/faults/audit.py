@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from datetime import timedelta
 from itertools import groupby, pairwise
 
-from django.db.models import Count, Sum
+from django.db.models import Count, Q, Sum
 
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, EventKind, Status
 from django_continuations.models.choices import ENDINGS
@@ -16,7 +16,7 @@ from tests.testapp.jobs.bank import (
     DelegatedTransfers,
     LimitedTransfers,
 )
-from tests.testapp.jobs.cards import BONUS, Crediting
+from tests.testapp.jobs.cards import BONUS, Crediting, ItemBonuses
 from tests.testapp.models.bank import BankAccount, BankCard, BankNote, BankPosting, BankTransfer
 
 EXPECTED_ERRORS = {*TRANSIENT, "ExecutionLostError", "ShareFailedError"}
@@ -157,6 +157,10 @@ def _counts(job):
     )
     if job.counts != {"credited": credited}:
         yield f"its counts are {job.counts}, though it credited {credited} cards"
+    faulty = BankCard.objects.filter(**batch, is_faulty=True).count()
+    skips = BatchJobEvent.objects.filter(Q(job=job) | Q(job__parent_job=job), kind="item_skipped")
+    if isinstance(job, ItemBonuses) and skips.count() != faulty:
+        yield f"it lists {skips.count()} skips for {faulty} faulty cards"
 
 
 def _waits(job):

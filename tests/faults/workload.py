@@ -26,9 +26,24 @@ TYPES = [
     bank.ApprovedTransfers,
     bank.DelegatedTransfers,
 ]
-# Each with its arguments.
-CARD_JOBS = [(cards.LoopBonuses, {"size": 0}), (cards.LoopBonuses, {"size": 5})]
-CARDS = 60
+SAVE = {"save": ["points"]}
+# Each type with its arguments: loops, and item steps in each combination that is exactly once.
+CARD_JOBS = [
+    *((cards.LoopBonuses, {"size": size}) for size in (0, 5)),
+    *(
+        (cards.ItemBonuses, {"options": writing | pacing | sharing, "is_async": is_async})
+        for writing, is_async in [
+            ({"atomic": True}, False),
+            ({"atomic": True, **SAVE}, False),
+            (SAVE, False),
+            ({"parallel": 4, **SAVE}, False),
+            ({"parallel": 4, **SAVE}, True),
+        ]
+        for pacing in ({}, {"rate": "40/s"})
+        for sharing in ({}, {"partitions": 2, "isolated": True})
+    ),
+]
+CARDS = 50
 ACCOUNTS = 5
 # What a dropped connection or a lock that timed out may be reported as.
 TRANSIENT = {"OperationalError", "InterfaceError", "InternalError"}
@@ -61,7 +76,7 @@ class Workload:
 
     def top_up(self, size):
         for _ in range(size - self.unfinished().count()):
-            if (batch := next(self._batches)) % 3 == 2:
+            if (batch := next(self._batches)) % 2:
                 self._enqueue_bonuses(*next(self._card_jobs), batch)
             else:
                 self._enqueue_transfers(next(self._types), batch)

@@ -40,9 +40,10 @@ def test_a_worker_that_is_busy_with_a_plain_job_recovers_anothers(workers, worke
 
 
 @pytest.mark.databases("postgresql", "mariadb")
-def test_a_worker_that_is_blocked_by_a_frozen_ones_lock_frees_it(workers, other_host):
+@pytest.mark.parametrize("how", ["hold_locks", "hold_locks_in_thread"])
+def test_a_worker_that_is_blocked_by_a_frozen_ones_lock_frees_it(workers, other_host, how):
     make_rows(1)
-    holder = FleetStuck.using(queue="other").enqueue("hold_locks")
+    holder = FleetStuck.using(queue="other").enqueue(how)
     frozen = workers.start("other", settings=SHORT_LEASE, env=other_host())
     wait_until(lambda: ARRIVED)
     blocked = FleetStuck.enqueue("hold_locks", 0)

@@ -1,5 +1,6 @@
 """Jobs that add a bonus to each card of a batch, while the site edits and deletes those cards."""
 
+import asyncio
 import time
 
 from django_continuations import ContinuableJob
@@ -45,3 +46,24 @@ class LoopBonuses(Crediting, ContinuableJob, BatchJob):
                             add_bonus(card, step)
                             card.save()
                 time.sleep(DELAY_SECONDS * (size or 1))
+
+
+class ItemBonuses(Crediting, ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(self, batch, options, is_async=False):
+        def credit(card, step):
+            # Long enough for the site to write in between.
+            time.sleep(DELAY_SECONDS * options.get("parallel", 1))
+            add_bonus(card, step)
+            if "save" not in options:
+                card.save()
+
+        async def acredit(card, step):
+            await asyncio.sleep(DELAY_SECONDS * options.get("parallel", 1))
+            add_bonus(card, step)
+
+        cards = BankCard.objects.filter(batch=batch)
+        function = acredit if is_async else credit
+        self.step(function, name="credit", each=cards, skip=(FaultyCard,), **options)

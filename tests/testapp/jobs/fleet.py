@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 
@@ -254,6 +255,10 @@ class FleetStuck(ContinuableJob, BatchJob):
         with transaction.atomic():
             hit(0)
             self.sleep()
+
+    def hold_locks_in_thread(self):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(self.hold_locks).result()
 
     def swallow(self):
         while True:
