@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from typing import Any
 
 from django.core.files import File
 from django.db.models import F, Sum
@@ -41,13 +42,11 @@ class ImportPrices(ContinuableJob, BatchJob):
         proxy = True
 
     def perform(self, price_list: "File[bytes]") -> None:
-        @self.step
-        def import_rows(step: Step) -> None:
-            # A row that the form refuses is skipped, and offered to the user in rejected.csv.
-            for row in step.iterate(Spreadsheet(price_list, form=PriceRow)):
-                with step.atomic():
-                    _, is_new = Product.objects.update_or_create(sku=row["sku"], defaults=row)
-                    step.count("added" if is_new else "updated")
+        # A row that the form refuses is skipped, and offered to the user in rejected.csv.
+        @self.step(each=Spreadsheet(price_list, form=PriceRow), atomic=True)
+        def import_rows(row: dict[str, Any], step: Step) -> None:
+            _, is_new = Product.objects.update_or_create(sku=row["sku"], defaults=row)
+            step.count("added" if is_new else "updated")
 
 
 class ShipOrders(ContinuableJob, BatchJob):

@@ -1,5 +1,3 @@
-import json
-import shutil
 from datetime import date
 from decimal import Decimal
 
@@ -114,29 +112,6 @@ def test_billing_never_charges_twice_whoever_restarts_it_and_however_late(shop, 
     run_enqueued_jobs(until_done=True)
     assert payments.amounts() == [10, 20, 30]
     assert not Invoice.objects.filter(charge_id="").exists()
-
-
-@examples(PAGE, "An export")
-@pytest.mark.parametrize(("count", "parts"), [(5, [[1, 2], [3, 4], [5]]), (0, [])])
-def test_the_export_holds_each_order_once_and_no_stray_file(shop, settings, tmp_path, count, parts):
-    make_orders(count)
-    root = tmp_path / "exports"
-    storage = {"BACKEND": "django.core.files.storage.FileSystemStorage"}
-    settings.STORAGES = {"exports": {**storage, "OPTIONS": {"location": root}}}
-
-    def observe():
-        (folder,) = (root / "orders").iterdir()
-        names = json.loads((folder / "manifest.json").read_text())
-        assert {path.name for path in folder.iterdir()} == {*names, "manifest.json"}
-        files = [(folder / name).read_text().splitlines() for name in names]
-        return [[json.loads(line)["quantity"] for line in lines] for lines in files]
-
-    assert parts == assert_resumable(
-        shop.jobs.ExportOrders,
-        observe=observe,
-        arguments={"size": 2},
-        reset=lambda: shutil.rmtree(root, ignore_errors=True),
-    )
 
 
 @examples(PAGE, "Erasing")

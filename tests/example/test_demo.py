@@ -101,7 +101,7 @@ def test_an_import_can_be_started_from_the_admin(start_demo):
         demo.wait_for(rf"ImportPrices #{job_id} +Succeeded")
         page.reload()
 
-        assert "“on request” value must be a decimal number" in page.inner_text("#content")
+        assert "Price: Enter a number." in page.inner_text("#content")
 
 
 @pytest.mark.parametrize(

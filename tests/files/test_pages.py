@@ -1,7 +1,7 @@
 """A job's status, bar and files on a site's own pages."""
 
 import pytest
-from django.contrib.auth.models import AnonymousUser, Permission, User
+from django.contrib.auth.models import AnonymousUser, Group, Permission, User
 from django.core.files.base import ContentFile
 from django.template import Context, Template
 from django.urls import reverse
@@ -37,7 +37,7 @@ def bar(job):
 
 def test_only_a_user_owns_a_job(owner):
     job = start(owner)
-    for other in ("owner", str(owner.pk), Permission(pk=owner.pk, content_type_id=1)):
+    for other in ("owner", str(owner.pk), Group(pk=owner.pk)):
         start(other)
     start(AnonymousUser())
     assert list(BatchJob.objects.started_by(owner)) == [job]
