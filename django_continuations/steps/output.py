@@ -194,5 +194,8 @@ def parts_of(records: Iterable[Written], mask: Callable[[str], str]) -> Iterator
 
 def _part(target: Target, start: Rank, pieces: list[Any], mask: Callable[[str], str]) -> Part:
     if not target.name:
-        pieces = [target.freeze([number, mask(why), *cells]) for number, why, *cells in pieces]
+        pieces = [
+            target.freeze([number, " ".join(mask(reason).split()), *cells])
+            for number, reason, *cells in pieces
+        ]
     return Part(target.name, target.digest, target.columns, *start, target.format.encode(pieces))

@@ -1,0 +1,73 @@
+"""Spreadsheets and outputs in item steps, where items roll back together or finish out of turn."""
+
+from threading import Event
+
+import pytest
+from django.core.files.base import ContentFile
+from django.db import IntegrityError
+
+from django_continuations import Spreadsheet
+from django_continuations.models import OutputPart
+from django_continuations.testing import assert_resumable
+from tests.steps.jobs import Flaky, failure, finish
+from tests.testapp.models.shop import Product
+
+
+def lines(job, name):
+    return job.output_files[name].read().decode("utf-8-sig").splitlines()
+
+
+def test_an_atomic_step_rejects_only_its_bad_rows_after_any_fault(define):
+    @define
+    def job_type(self, upload):
+        @self.step(each=Spreadsheet(upload), atomic=True, skip=(IntegrityError,), skip_limit=1)
+        def load(row, step):
+            step.output("done.txt").write(f"{row['sku']}\n")
+            Product.objects.create(**row)
+
+    def observe():
+        job = job_type.objects.get()
+        return lines(job, "done.txt"), [line[0] for line in lines(job, "rejected.csv")[1:]]
+
+    upload = ContentFile("sku,price\nA,1\nragged\nA,2\nB,3\n", "a.csv")
+    observed = assert_resumable(job_type, observe=observe, arguments={"upload": upload})
+    assert observed == (["A", "B"], ["3", "4"])
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("partitions", [None, 2])
+def test_items_that_are_saved_out_of_turn_are_written_in_order(enqueued, partitions):
+    overtaken, flaky = Event(), Flaky("0")
+    upload = "n,x\n" + "".join("ragged\n" if n == 3 else f"{n},\n" for n in range(10))
+
+    @enqueued(fail_on=(ValueError,))
+    def job(self):
+        @self.step(each=Spreadsheet(ContentFile(upload)), parallel=3, partitions=partitions)
+        def export(row, step):
+            if row["n"] != "2":
+                step.output("a.csv", columns=["n"]).writerow([row["n"]])
+            if row["n"] == "4":
+                overtaken.set()
+            if row["n"] == "0":
+                assert overtaken.wait(60)
+                flaky("0")
+
+    assert "bad 0" in failure(job)
+    assert b"4" in b"".join(OutputPart.objects.values_list("data", flat=True))
+    assert lines(finish(job), "a.csv") == ["n", *"01456789"]
+    assert len(lines(job, "rejected.csv")) == 2
+
+
+def test_a_row_that_is_worked_on_again_is_written_once(enqueued):
+    Product.objects.bulk_create([Product(sku="A", price=1), Product(sku="B", price=2)])
+
+    @enqueued
+    def job(self):
+        @self.step(each=Product.objects.order_by("sku"), save=["price"])
+        def double(product, step):
+            # The site changes the row while the item is in hand.
+            Product.objects.filter(pk=product.pk, price=1).update(price=5)
+            product.price *= 2
+            step.output("a.csv", columns=["price"]).writerow([product.price])
+
+    assert lines(finish(job), "a.csv") == ["price", "10.00", "4.00"]
