@@ -13,6 +13,7 @@ from django.apps.registry import Apps
 from django.core.management.base import OutputWrapper
 from django.db.migrations import Migration
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
 from django.db.migrations.state import ProjectState
 
 from django_continuations.exceptions import ContinuationError
@@ -67,6 +68,12 @@ def output() -> OutputWrapper | None:
     """Return where the command writes, unless it was asked to be quiet."""
     command = getattr(getattr(_executor(), "progress_callback", None), "__self__", None)
     return command.stdout if command and getattr(command, "verbosity", 0) else None
+
+
+def take_write_lock(connection: Any) -> None:
+    """On SQLite, a transaction that reads first fails at its first write if the site is writing."""
+    if connection.vendor == "sqlite" and connection.in_atomic_block:
+        MigrationRecorder(connection).migration_qs.filter(pk=0).update(app="")
 
 
 def own_unapplied(connection: Any) -> list[Migration]:

@@ -52,6 +52,7 @@ class _JobOperation(Operation):
         connection = db.connection()
         if not _holds_the_data(schema_editor.connection.alias, app_label, from_state):
             return
+        migrating.take_write_lock(connection)
         if BatchJob._meta.db_table not in connection.introspection.table_names():
             return
         started_here = self._jobs().filter(started_by__in=_actors())
@@ -74,6 +75,7 @@ class _JobOperation(Operation):
     def _prepare_tables(self, connection: Any, state: ProjectState) -> bool:
         """Bring the jobs' tables up to date, and tell whether they may be used."""
         if connection.alias == db.alias():
+            migrating.take_write_lock(connection)
             migrating.apply_own_first(connection, state)
         elif migrating.is_creating_test_database():
             # Test databases are set up one by one, so the jobs' alias may still be the real one.

@@ -19,7 +19,7 @@ from django_continuations.execution.rests import Rests
 from django_continuations.execution.sharing import Sharing
 from django_continuations.models import BatchJob, EventKind
 from django_continuations.serialization import storable
-from django_continuations.steps.checkpoint import Checkpoint, Reason, Skip, StepProgress
+from django_continuations.steps.checkpoint import Checkpoint, DryRun, Reason, Skip, StepProgress
 from django_continuations.steps.continuation import Continuation
 from django_continuations.steps.output import Written
 from django_continuations.steps.waits import Child
@@ -60,6 +60,7 @@ class ProgressStore:
         self.family = Family(self.job)
         self.log = JobLog(self.job, self.owning)
         self.rests = Rests(self.job)
+        self.dry_run: DryRun | None = None
         self._pace = SavePace()
         # The step that was last started.
         self._step, self._step_index = self.job.current_step, self.job.steps_done

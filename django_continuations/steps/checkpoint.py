@@ -127,10 +127,19 @@ class Rests(Protocol):
         """Return how much longer the job should rest, for its throttle or its ``back_off()``."""
 
 
+class DryRun(Protocol):
+    def roll_back(self) -> None:
+        """Undo what this thread has written, unless it is in a transaction."""
+
+    def note_changes(self, item: Any, changes: dict[str, tuple[Any, Any]]) -> None:
+        """Offer the old and new values of an item's fields for the report's sample."""
+
+
 class Store(Protocol):
     """Writes for one execution. Each write raises ``Interrupt`` once the job is another's."""
 
     connection: Any
+    dry_run: DryRun | None
     state_bytes: int
     """The size of the state when it was last written."""
 

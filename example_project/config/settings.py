@@ -18,6 +18,7 @@ INSTALLED_APPS = [
     "django_rq",
     "django_continuations",
     "shop",
+    "wallets",
 ]
 RQ_QUEUES = {"default": {"URL": os.environ.get("SHOP_REDIS_URL", "redis://127.0.0.1:6379/0")}}
 

@@ -1,10 +1,12 @@
 """A dry run is a whole run that leaves the project's data as it was."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 import pytest
+from django.contrib.auth.models import User
 from django.db import IntegrityError, connection, connections, transaction
 from django.db.models import F
 
@@ -13,6 +15,8 @@ from django_continuations.execution import dry_run
 from django_continuations.models import BatchJob, BatchJobEvent
 from django_continuations.testing import crash_during_step, interrupt_during_step
 from tests.steps.jobs import Flaky, failure, finish, make_rows, run_once, trace, traces
+from tests.support.waiting import wait_until
+from tests.testapp.jobs.operated import OperatedCount
 from tests.testapp.models import Row, Trace
 
 pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
@@ -309,3 +313,82 @@ def test_counts_the_log_events_and_files_are_kept_as_in_a_real_run(define):
 def test_run_now_inside_a_dry_run_is_refused(define, rehearse):
     inner = define(lambda self: None)
     assert "inside a dry run" in failure(rehearse(lambda self, step: inner.run_now()))
+
+
+def test_a_killed_worker_leaves_nothing_and_the_next_one_goes_on(workers, monkeypatch):
+    monkeypatch.setattr(OperatedCount, "supports_dry_run", True, raising=False)
+    job = OperatedCount.using(dry_run=True).enqueue(slow=3)
+    stored = BatchJob.objects.filter(pk=job.pk)
+    worker = workers.start()
+    wait_until(stored.filter(current_step="count", progress_done=3).exists, 60)
+
+    worker.kill_horse()
+    trace("go")
+
+    job = wait_until(stored.filter(status="succeeded").first, 60)
+    assert (written(job), traces()) == ({"trace": (5, 0, 0)}, ["go"])
+
+
+def dry_items(define, function, each=Row.objects.all, **options):
+    def perform(self):
+        self.step(function, name="work", each=each, **options)
+
+    return define(perform, supports_dry_run=True).using(dry_run=True).enqueue()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"atomic": True}, {"parallel": 3}, {"rate": "1000/s"}, {"partitions": 2}],
+    ids=str,
+)
+def test_save_gives_a_sample_of_old_and_new_values_and_changes_nothing(define, options):
+    rows = make_rows(30)
+
+    def work(row, step):
+        step.count("seen")
+        if row.value == 1:
+            row.hits = None
+        elif row.value:
+            row.hits = row.value
+
+    job = dry_items(define, work, save=["hits"], skip=(IntegrityError,), **options)
+
+    assert (finish(job).counts, len(list(job.skipped()))) == ({"seen": 29}, 1)
+    assert (written(job), hits()) == ({"row": (0, 28, 0)}, [0] * 30)
+    sample = dry_run.report(job).changes
+    assert len(sample) == 20
+    assert set(sample) <= {("work", str(row.pk), "hits", "0", str(row.value)) for row in rows[2:]}
+
+
+async def hit_later(row):
+    await Row.objects.filter(pk=row.pk).aupdate(hits=1)
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (hit, {}),
+        (hit, {"atomic": True}),
+        (hit, {"parallel": 3}),
+        (hit_later, {}),
+        (hit_later, {"parallel": 3}),
+    ],
+)
+def test_an_items_own_writes_are_undone_in_any_thread(define, function, options):
+    make_rows(7)
+    job = dry_items(define, function, **options)
+    assert (written(finish(job)), hits()) == ({"row": (0, 7, 0)}, [0] * 7)
+
+
+def test_the_sample_masks_secrets_and_shortens_values(define):
+    User.objects.create(username="ann", password="hunter2")
+
+    def work(user):
+        user.password, user.last_name = "swordfish", "x" * 150
+        user.email = "e" * 250
+
+    job = dry_items(define, work, User.objects.all, save=["password", "last_name", "email"])
+
+    new = {change.field: change.new for change in dry_run.report(finish(job)).changes}
+    assert (new["last_name"], len(new["email"])) == ("x" * 150, 200)
+    assert not re.search("hunter2|swordfish", str(job.dry_run_report))

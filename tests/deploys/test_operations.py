@@ -1,5 +1,6 @@
 """`EnqueueJob`, `RequireJob` and `self.apps`, under the real `migrate` command."""
 
+import sqlite3
 import threading
 from contextlib import nullcontext
 
@@ -56,6 +57,30 @@ def test_enqueue_job_stores_one_job_for_its_arguments_without_redis(accounts, fi
         (2, "enqueued", "migration accounts.0002"),
         (1, "enqueued", "migration accounts.0003"),
     ]
+
+
+@pytest.mark.databases("sqlite")
+def test_enqueue_job_waits_for_the_sites_write_lock(accounts, fill):
+    def start_writing(apps, schema_editor):
+        site.execute("BEGIN IMMEDIATE")
+        commit.start()
+
+    name = connection.settings_dict["NAME"]
+    site = sqlite3.connect(name, isolation_level=None, check_same_thread=False)
+    commit = threading.Timer(0.3, site.close)
+    accounts.add(migrations.RunPython(start_writing), EnqueueJob(FILL))
+
+    accounts.migrate()
+
+    commit.join()
+    assert fill.objects.count() == 1
+
+
+def test_a_worker_finds_the_job_without_a_message(accounts, workers):
+    accounts.add(EnqueueJob("testapp.OperatedCount", {"items": 2}))
+    accounts.migrate()
+    workers.burst()
+    assert BatchJob.objects.get().status == "succeeded"
 
 
 def test_a_migration_that_fails_leaves_no_job(accounts, fill):

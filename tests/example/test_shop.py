@@ -44,6 +44,7 @@ def test_the_readmes_commands_import_the_good_rows_and_skip_the_bad(shop):
 
     jobs = json.loads(shop("continuations", "list", "--json"))
     assert {job["type"]: (job["status"], job["state"]) for job in jobs} == {
+        "wallets.FillCents": ("succeeded", {}),
         "shop.ImportPrices": ("succeeded", {}),
         "shop.BackfillOrderTotals": ("succeeded", {"orders": 100}),
     }

@@ -12,5 +12,6 @@ INSTALLED_APPS = [
     "django.contrib.contenttypes",
     "django_continuations",
     "shop",
+    "wallets",
 ]
 RQ_QUEUES: dict[str, dict[str, object]] = {}

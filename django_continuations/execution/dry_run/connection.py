@@ -88,6 +88,10 @@ class Uncommitted:
         return written
 
     @property
+    def holds_changes(self) -> bool:
+        return self._first_write_at is not None
+
+    @property
     def is_in_transaction(self) -> bool:
         """Whether Django has one open, other than a test's."""
         blocks = self.connection.atomic_blocks

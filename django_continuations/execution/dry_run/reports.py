@@ -42,8 +42,12 @@ class Report:
             for table in sorted({table for table, _ in self.written})
         ]
 
+    @property
+    def has_full_sample(self) -> bool:
+        return len(self.changes) >= SAMPLE_SIZE
+
     def add_change(self, change: Change) -> None:
-        if len(self.changes) < SAMPLE_SIZE and change not in self.changes:
+        if not self.has_full_sample and change not in self.changes:
             self.changes.append(change)
 
     def add_stored(self, stored: dict[str, Any] | None) -> Self:

@@ -7,17 +7,21 @@ from functools import partial
 from typing import Any
 
 from django.db import connections
+from django.utils.text import Truncator
 
-from django_continuations import db, serialization
+from django_continuations import db, masking, serialization
 from django_continuations.execution.context import WorkerContext
 from django_continuations.execution.dry_run.connection import Uncommitted
-from django_continuations.execution.dry_run.reports import Report
+from django_continuations.execution.dry_run.reports import Change, Report
 from django_continuations.execution.log import JobLog
 from django_continuations.execution.store import ProgressStore
 from django_continuations.models import BatchJob
+from django_continuations.serialization import storable
 from django_continuations.steps.checkpoint import Checkpoint
 from django_continuations.steps.continuation import Continuation
 from django_continuations.transitions.executions import Claim
+
+VALUE_LENGTH = 200
 
 
 class _ThreadState(threading.local):
@@ -31,29 +35,59 @@ class DryRunStore(ProgressStore):
     def __init__(self, claim: Claim, context: WorkerContext) -> None:
         super().__init__(claim, context)
         self._report = Report().add_stored(self.job.dry_run_report)
+        self._report_lock = threading.Lock()
         self._thread = _ThreadState()
         self._request_flush: Callable[[], None] = lambda: None
         self._has_writes = False
         # A line that was written at once would undo the item in hand.
         self.log = JobLog(self.job, self.owning, is_eager=False)
-        # Every way in which an execution writes to the app's tables.
-        for writer, name in [
-            (self, "save"),
-            (self, "complete_step"),
-            (self.family, "begin_joining"),
+        self.dry_run = self
+        # Every way in which an execution writes to the app's tables. The first three can come
+        # in a transaction that also holds the job's work.
+        family, sharing = self.family, self.sharing
+        for owner, name in [(self, "save"), (self, "complete_step"), (family, "begin_joining")]:
+            setattr(owner, name, partial(self._write_after_rollback, getattr(owner, name)))
+        for owner, name in [
+            (self, "start_step"),
+            (family, "answer"),
+            (sharing, "plan"),
+            (sharing, "book_starts"),
         ]:
-            setattr(writer, name, partial(self._write_after_rollback, getattr(writer, name)))
-        for writer, name in [(self, "start_step"), (self.family, "answer"), (self.sharing, "plan")]:
-            setattr(writer, name, self.own_writes()(getattr(writer, name)))
+            setattr(owner, name, self.own_writes()(getattr(owner, name)))
 
     @contextmanager
     def performing(self, continuation: Continuation) -> Iterator[None]:
+        jobs_own = continuation.execution_context
+
+        @contextmanager
+        def in_item_thread() -> Iterator[None]:
+            with self._rolling_back(), jobs_own():
+                yield
+
+        continuation.execution_context = in_item_thread
         self._request_flush = continuation.request_flush
-        with continuation.threads.dry_run(), self.rolling_back():
+        with continuation.threads.dry_run(), self._rolling_back():
             yield
 
+    def roll_back(self) -> None:
+        if any(each.holds_changes for each in self._thread.connections):
+            with self.own_writes():
+                pass
+
+    def note_changes(self, item: Any, changes: dict[str, tuple[Any, Any]]) -> None:
+        if self._report.has_full_sample:
+            return
+
+        def text(name: str, value: Any) -> str:
+            shown = str(masking.masked(self.job, {name: value}).popitem()[1])
+            return storable(Truncator(masking.scrubbed(self.job, shown)).chars(VALUE_LENGTH))
+
+        for name, (old, new) in changes.items():
+            change = Change(str(self._step), text("", item), name, text(name, old), text(name, new))
+            self._write_after_rollback(self._report.add_change, change)
+
     @contextmanager
-    def rolling_back(self) -> Iterator[None]:
+    def _rolling_back(self) -> Iterator[None]:
         """Keep this thread's connections from committing."""
         own = tuple(Uncommitted(each, self._note_write) for each in connections.all())
         with ExitStack() as stack:
@@ -115,7 +149,8 @@ class DryRunStore(ProgressStore):
     def _changed_columns(self, checkpoint: Checkpoint, timed: bool) -> dict[str, Any]:
         columns = super()._changed_columns(checkpoint, timed)
         self._has_writes = False
-        report = serialization.values.dumps(self._report.stored())
+        with self._report_lock:
+            report = serialization.values.dumps(self._report.stored())
         if report != self._stored.get("dry_run_report"):
             columns["dry_run_report"] = report
         return columns
@@ -137,7 +172,12 @@ class DryRunStore(ProgressStore):
         self._thread.connections = ()
         with ExitStack() as stack:
             for each in own:
-                stack.callback(lambda each: self._report.written.update(each.stop()), each)
+                stack.callback(self._stop_one, each)
+
+    def _stop_one(self, connection: Uncommitted) -> None:
+        written = connection.stop()
+        with self._report_lock:
+            self._report.written.update(written)
 
 
 def own_writes(job: BatchJob) -> AbstractContextManager[None]:

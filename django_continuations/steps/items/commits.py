@@ -197,6 +197,11 @@ class Commits:
 
     def _write(self, tasks: list[Task]) -> None:
         if self._writer and (edited := [task.item for task in tasks if task.is_edited]):
+            if dry_run := self._run.continuation.store.dry_run:
+                for task in (task for task in tasks if task.is_edited):
+                    dry_run.note_changes(
+                        self._loop.label(task.key), self._writer.changes(task.item)
+                    )
             self._writer.write(edited)
 
     def _is_retried(self, error: Any) -> bool:

@@ -3,7 +3,7 @@
 from copy import copy
 from typing import Any
 
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, sync_to_async
 
 from django_continuations import db
 from django_continuations.exceptions import Interrupt, InvalidStepError, SkipLimitError
@@ -35,6 +35,7 @@ class Work:
         self._function: Any = definition.body
         self._takes_step = definition.takes_step
         self._loop, self._window, self._source, self._writer = loop, window, source, writer
+        self._dry_run = run.continuation.store.dry_run
         # Items that end the execution, by an error or a wait.
         self.stopped: list[Task] = []
 
@@ -47,6 +48,8 @@ class Work:
         except (Exception, Interrupt, StaleItem) as error:
             task.error = _error_of(task, error)
         task.error = task.wait or task.error
+        if self._dry_run:
+            self._dry_run.roll_back()
 
     async def acall(self, task: Task) -> None:
         try:
@@ -54,6 +57,8 @@ class Work:
         except (Exception, Interrupt, StaleItem) as error:
             task.error = _error_of(task, error)
         task.error = task.wait or task.error
+        if self._dry_run:
+            await sync_to_async(self._dry_run.roll_back)()
 
     def set_aside(self, task: Task) -> bool:
         """Deal with a task that has an error or a wait. Tell whether it is skipped."""
