@@ -49,7 +49,16 @@ def test_a_required_column_must_be_there_and_columns_can_require_another():
 
 
 def test_rows_that_are_no_data_are_refused_with_the_reason():
-    lines = ["sku,unit_price", ",EUR", "A,5", "B", "C,12,50", "D,5,", "sku,unit_price", "Total:,5"]
+    lines = [
+        "sku,unit_price",
+        ",EUR",
+        "A,5",
+        "B",
+        "C,12,50",
+        "D,5,",
+        "sku,unit_price",
+        "Total (EUR):,5",
+    ]
     assert read("\n".join(lines), form=PriceRow) == [
         "sku: This field is required. unit_price: Enter a number.",
         ROW,

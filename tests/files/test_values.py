@@ -159,6 +159,10 @@ def test_a_workbooks_typed_cells_need_no_notation():
     assert typed(forms.DateTimeField(), datetime(2026, 3, 4, 9)) == [
         datetime(2026, 3, 4, 9, tzinfo=UTC)
     ]
+    assert typed(forms.IntegerField(required=False), 1, "=1+1") == [
+        1,
+        "value: The cell holds the error #NOT-CALCULATED.",
+    ]
     assert typed(forms.BooleanField(required=False), True, False) == [True, False]
     assert typed(forms.CharField(), 123, 4006381333931, "007", "#N/A", edit=pad) == [
         *("00123", "4006381333931", "007"),

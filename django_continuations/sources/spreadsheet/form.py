@@ -24,7 +24,9 @@ _ANSWERS = {
     **dict.fromkeys(["no", "n", "false", "f", "0", "off", "nein", "falsch", "non", "faux"], False),
     **dict.fromkeys(["não", "falso", "nee", "nej", "onwaar"], False),
 }
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|(gesamt)?summe|gesamt|totaa?le?) ?:?", re.I)
+_TOTAL = re.compile(
+    r"((grand |sub-?)?totals?|sum|(gesamt)?summe|gesamt|totaa?le?)( ?\(.*\))? ?:?", re.IGNORECASE
+)
 
 
 class RowForm:

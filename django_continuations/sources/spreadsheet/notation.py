@@ -64,7 +64,8 @@ def read_number(text: str) -> Readings:
 @cache
 def _digits(mark: str, grouping: str) -> re.Pattern[str]:
     # India groups by twos before the last three.
-    grouped = rf"[1-9]\d{{0,2}}([{grouping}' ])(?:(?:\d{{3}}\2)*|(?:\d\d\2)+)\d{{3}}"
+    middle = r"(?:\d{3}\2)*|(?:\d\d\2)+" if mark == "." else r"(?:\d{3}\2)*"
+    grouped = rf"[1-9]\d{{0,2}}([{grouping}' ])(?:{middle})\d{{3}}"
     return re.compile(rf"(\d*|{grouped})(?:[{mark}](\d+))?")
 
 

@@ -11,10 +11,11 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
+from itertools import repeat
 from tempfile import TemporaryFile
 from typing import IO, Any
 
@@ -37,6 +38,7 @@ INSTALL_ADVICE = "needs the excel extra: pip install 'django-continuations[excel
 _LOCKED = "it is locked with a password. Save a copy that has none."
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 _PIECE_START = re.compile(rb"<(?:\w{1,20}:)?(?:row|si)[ >]")
+_BARE_FORMULA = re.compile(rb'(?<!t="str")><f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 # Separators that XML doesn't allow, and that Python counts as spaces.
 _HIDE_BREAKS = str.maketrans("\r\n", "\x1d\x1e")
 _SHOW_BREAKS = str.maketrans("\x1d\x1e", "\r\n")
@@ -94,25 +96,36 @@ def _copy(content: Content, wanted: str | int | None, copy: IO[bytes]) -> str:
     except ImportError:
         raise csv.Error(f"it is an .xlsx workbook, and reading one {INSTALL_ADVICE}") from None
     file = io.BufferedReader(content)
-    _check_size(zipfile.ZipFile(file))
-    with closing(load_workbook(file, read_only=True, data_only=True, keep_links=False)) as book:
-        sheet = _choose(book.worksheets, wanted)
-        sheet.reset_dimensions()  # Some programs state too few rows.
+    has_bare_formulas = _inspect(zipfile.ZipFile(file))
+    with ExitStack() as stack:
+
+        def read(*, data_only: bool) -> tuple[str, Iterator[Any]]:
+            book = load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
+            sheet = _choose(stack.enter_context(closing(book)).worksheets, wanted)
+            sheet.reset_dimensions()  # Some programs state too few rows.
+            return sheet.title, stack.enter_context(closing(sheet.iter_rows()))
+
+        title, rows = read(data_only=True)
+        # Among the values, a formula that was saved without one looks like an empty cell.
+        formulas = read(data_only=False)[1] if has_bare_formulas else repeat(())
         text = io.TextIOWrapper(copy, "utf-8", "replace", newline="")
         write, cells = csv.writer(text).writerow, 0
-        with closing(sheet.iter_rows()) as rows:
-            for number, row in enumerate(rows, 1):
-                cells += len(row)
-                if number > MAX_SHEET_ROWS or cells > MAX_CELLS:
-                    raise too_large(f"{MAX_SHEET_ROWS:,} rows or {MAX_CELLS:,} cells")
-                write(["" if cell.value is None else _text(cell) for cell in row])
+        for number, (row, sources) in enumerate(zip(rows, formulas, strict=False), 1):
+            cells += len(row)
+            if number > MAX_SHEET_ROWS or cells > MAX_CELLS:
+                raise too_large(f"{MAX_SHEET_ROWS:,} rows or {MAX_CELLS:,} cells")
+            fields = ["" if cell.value is None else _text(cell) for cell in row]
+            for index, source in enumerate(sources):
+                if source.data_type == "f" and not fields[index] and row[index].data_type == "n":
+                    fields[index] = f"{TYPED}#NOT-CALCULATED"
+            write(fields)
         text.detach().flush()
-        return str(sheet.title)
+    return title
 
 
-def _check_size(archive: zipfile.ZipFile) -> None:
-    """Refuse a workbook that is past a limit, by looking at its bytes without parsing them."""
-    parts = archive.infolist()
+def _inspect(archive: zipfile.ZipFile) -> bool:
+    """Refuse a workbook past a limit, without parsing it. Tell if a formula lacks its value."""
+    parts, has_bare_formulas = archive.infolist(), False
     if any(part.flag_bits & 1 for part in parts):
         raise csv.Error(_LOCKED)
     if "xl/workbook.xml" not in archive.namelist():
@@ -138,6 +151,9 @@ def _check_size(archive: zipfile.ZipFile) -> None:
                     raise too_large(f"{MAX_PIECE_BYTES // MEGABYTE} MB for one row or the styles")
                 if rows > MAX_SHEET_ROWS or cells > MAX_CELLS:
                     raise too_large(f"{MAX_SHEET_ROWS:,} rows or {MAX_CELLS:,} cells")
+                if b"</f>" in block and _BARE_FORMULA.search(block):
+                    has_bare_formulas = True
+    return has_bare_formulas
 
 
 def too_large(limit: str) -> csv.Error:
