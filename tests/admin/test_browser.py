@@ -14,6 +14,7 @@ from tests.admin.visiting import LIST, add_rows, job_that_is, start_url, status_
 from tests.support.waiting import wait_until
 from tests.testapp.jobs.watched import (
     WatchedCharge,
+    WatchedHalves,
     WatchedHang,
     WatchedImport,
     WatchedReport,
@@ -406,3 +407,29 @@ def test_an_action_goes_on_after_logging_in_again(admin_page):
     press(page, "Resume")
 
     expect(page.locator("#status")).to_have_text("Enqueued")
+
+
+def test_a_job_with_working_shares_is_found_running_mended_and_shows_its_skips(admin_page, workers):
+    page, job = admin_page, WatchedHalves.enqueue("Öland")
+    job_that_is("paused")
+    workers.start()
+    page.goto(f"{LIST}?status__exact=running")
+    page.locator("#searchbar").fill(f"region=öland {timezone.localdate(job.created_at)}")
+    with page.expect_navigation():
+        press(page, "Search")
+    workers.start()
+    wait_until(lambda: {share.status for share in job.shares("halves")} == {"failed", "running"})
+    expect(page.locator("#result_list .dc-badge")).to_have_text(["Running"])
+
+    page.get_by_role("link", name="Watched halves #").click()
+    shares = page.locator("#shares .dc-mark")
+    expect(shares).to_have_text(["Failed", "Running"])
+    Trace.objects.create(label="mended")
+    press(page, "Resume")
+    expect(shares).to_have_text(["Succeeded, 1 skipped", "Running"])
+    working_time, over_a_second = page.locator("#steps .dc-length"), re.compile(r"\d (s|min)$")
+    expect(working_time).to_have_text(over_a_second)
+
+    Trace.objects.create(label="end")
+    expect(page.locator("#status")).to_have_text("Succeeded, 2 skipped")
+    expect(working_time).to_have_text(over_a_second)

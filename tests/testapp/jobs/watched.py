@@ -213,3 +213,21 @@ class WatchedExport(ContinuableJob, BatchJob):
         @self.step
         def export(step):
             step.output("page.html").write(source.read().upper())
+
+
+class WatchedHalves(ContinuableJob, BatchJob):
+    """One share fails until it is mended, and the other works until it may end. Both skip."""
+
+    class Meta:
+        proxy = True
+
+    def perform(self, region: str = "") -> None:
+        @self.step(partitions=2)
+        def halves(step):
+            for number in step.iterate(range(2)):
+                if number == 0 and not is_set("mended"):
+                    raise ValueError("not mended")
+                while number == 1 and not is_set("end"):
+                    time.sleep(0.1)
+                with step.skipping(KeyError):
+                    raise KeyError(number)
