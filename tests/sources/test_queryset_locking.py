@@ -326,7 +326,7 @@ def test_a_protected_save_raises_on_a_clash_or_a_deleted_row(atlas, queryset):
         (Atlas.objects.all(), lambda row: row.save(), False),
         (books, lambda row: Shelf.objects.update(name=""), False),
         (books, lambda row: books.filter(pk=row.pk + 1).update(rank=0), True),
-        (books, lambda row: books.filter(rank=row.pk).update(rank=0), True),
+        (books, lambda row: books.filter(pk__gte=row.pk).update(rank=0), True),
         (books.values(), lambda row: books.filter(pk=row["id"]).update(rank=0), True),
         (books.select_related("shelf"), lambda row: row.shelf.save(), True),
         (books.prefetch_related("topics"), lambda row: Topic.objects.update(name=""), True),
