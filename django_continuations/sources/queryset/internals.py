@@ -317,20 +317,28 @@ def after_reload(model: type[Model], callback: Callable[[Model, Any], None]) -> 
     _wrap(model, "refresh_from_db", report)
 
 
-def around_write(model: type[Model], guard: Callable[[Model, str, Any], Any]) -> None:
-    """Run a context manager around a ``save()``'s first UPDATE, which is between its signals."""
+def around_write(model: Any, before: Callable[..., Any], after: Callable[..., None]) -> None:
+    """Report each ``save()``, between its signals, as the instance, database and ``update_fields``.
 
-    def guarded(method: Any, instance: Any, *args: Any, **kwargs: Any) -> Any:
+    ``before`` may return a context manager, in which the first table is then written.
+    """
+
+    def report(method: Any, instance: Any, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(SAVE_TABLE_PARAMETERS, args, strict=False), **kwargs)
-        first = instance._meta.concrete_model
+        save = instance, given["using"], given["update_fields"]
+        first = last = instance._meta.concrete_model
         while first._meta.parents:
             first = next(iter(first._meta.parents))
-        if given["cls"] is not first:
-            return method(*args, **kwargs)
-        with guard(instance, given["using"], given["update_fields"]):
-            return method(*args, **kwargs)
+        if given["cls"] is first and (guard := before(*save)):
+            with guard:
+                result = method(*args, **kwargs)
+        else:
+            result = method(*args, **kwargs)
+        if given["cls"] is last:
+            after(*save)
+        return result
 
-    _wrap(model, "_save_table", guarded)
+    _wrap(model, "_save_table", report)
 
 
 def _wrap(model: Any, name: str, wrapper: Callable[..., Any]) -> None:

@@ -40,7 +40,7 @@ class Locker:
         held = [
             (item, snapshot)
             for item in items
-            if (snapshot := snapshots.find(item)) and not snapshot.is_detached(item)
+            if (snapshot := snapshots.find(item)) and not snapshot.is_detached(snapshot.edits(item))
         ]
         if not held or self._is_view or not self.can_lock:
             return []

@@ -86,7 +86,8 @@ class Reader:
             model, related = self._queryset.model, self.builder.related
             snapshots.take(model, items, page.keys, page.versions, related)
             if self.save_guard:
-                snapshots.guard_saves(items, self.save_guard)
+                for item in items:
+                    item._state.snapshot.guard = self.save_guard
         if prefetch and items:
             self.builder.prefetch(items)
         return items

@@ -1,8 +1,7 @@
 """What an instance held when it was last read or saved, which tells what the job has set since."""
 
 import pickle
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Collection, Iterable
 from copy import copy
 from functools import cache
 from types import NoneType
@@ -10,7 +9,6 @@ from typing import Any
 
 from django.db.models import DEFERRED, Model
 from django.db.models.fields.files import FieldFile
-from django.db.models.signals import post_save
 
 from django_continuations.sources.base import Key
 from django_continuations.sources.queryset import internals
@@ -51,8 +49,8 @@ class Snapshot:
         self.owner, self.key, self.version = id(instance), key, version
         self.values = values = vars(instance).copy()
         del values["_state"]
-        self.fields, mutable = _watch(type(instance))
-        for name in mutable:
+        self.fields, self._keys, self._mutable = _watch(type(instance))
+        for name in self._mutable:
             if name in values:
                 values[name] = _freeze(values[name])
 
@@ -69,21 +67,21 @@ class Snapshot:
             and (old != new or is_expression(new))
         ]
 
-    def is_detached(self, instance: Model) -> bool:
-        """Whether the job has deleted the instance, or made it another row's."""
-        return bool(self.edits(instance, [field.attname for field in instance._meta.pk_fields]))
+    def is_detached(self, edits: list[str]) -> bool:
+        """Whether these edits are of an instance that the job deleted, or made another row's."""
+        return not self._keys.isdisjoint(edits)
 
-    def accept(self, instance: Model, names: Iterable[str] | None) -> None:
+    def accept(self, instance: Model, names: Collection[str] | None) -> None:
         """Note that these fields, or all, have just been written or read."""
-        if self.is_detached(instance):
+        edits, now = self.edits(instance), vars(instance)
+        if self.is_detached(edits):
             return
-        now, mutable = vars(instance), _watch(type(instance))[1]
-        for name, field_name in self.fields.items():
-            if name in now and (names is None or name in names or field_name in names):
+        for name in edits:
+            if names is None or name in names or self.fields[name] in names:
                 if is_expression(now[name]):
                     # So that setting the very same one again counts as an edit.
                     now[name] = copy(now[name])
-                self.values[name] = _freeze(now[name]) if name in mutable else now[name]
+                self.values[name] = _freeze(now[name]) if name in self._mutable else now[name]
         self.is_whole = False
 
     def keep_edits(self, instance: Model) -> None:
@@ -184,35 +182,30 @@ def _freeze(value: Any) -> Any:
 
 
 @cache
-def _watch(model: type[Model]) -> tuple[dict[str, str], list[str]]:
-    """Follow a model's saves and loads. Return its fields' names by attribute, and the mutable."""
-    post_save.connect(_saved, model)
+def _watch(model: type[Model]) -> tuple[dict[str, str], set[str], list[str]]:
+    """Follow a model's saves and loads.
+
+    Return its fields' names by attribute, then the attributes of its key, and the mutable ones.
+    """
+    internals.around_write(model, _guard, _saved)
     internals.after_reload(model, _reloaded)
     fields = model._meta.concrete_fields
     mutable = [field.attname for field in fields if not is_plain(field)]
-    return {field.attname: field.name for field in fields}, mutable
+    keys = {field.attname for field in model._meta.pk_fields}
+    return {field.attname: field.name for field in fields}, keys, mutable
 
 
-def _saved(instance: Model, update_fields: Any, using: str, **kwargs: Any) -> None:
+def _guard(instance: Model, using: str, update_fields: Any) -> Any:
+    snapshot = find(instance)
+    return snapshot and snapshot.guard and snapshot.guard(instance, using, update_fields)
+
+
+def _saved(instance: Model, using: str, update_fields: Any) -> None:
     if snapshot := find(instance):
         snapshot.accept(instance, update_fields)
         snapshot.was_saved = True
         if snapshot.kept and not snapshot.saving:
             snapshot.saving = internals.CommitWatch(using)
-
-
-def guard_saves(items: list[Any], guard: Any) -> None:
-    for model in set(map(type, items)):
-        internals.around_write(model, _guarded)
-    for item in items:
-        item._state.snapshot.guard = guard
-
-
-def _guarded(instance: Model, using: str, update_fields: Any) -> Any:
-    snapshot = find(instance)
-    if snapshot and snapshot.guard:
-        return snapshot.guard(instance, using, update_fields)
-    return nullcontext()
 
 
 def _reloaded(instance: Model, fields: Any) -> None:
