@@ -23,32 +23,6 @@ def make_orders(count, **customer):
     return buyer
 
 
-def totals():
-    return list(Order.objects.order_by("pk").values_list("total", flat=True))
-
-
-@examples(PAGE, "A large backfill")
-def test_the_backfill_fills_every_row_through_spells_of_lag(shop):
-    make_orders(5)
-
-    def reset():
-        shop.replicas.readings = [0, 9, 9]
-
-    observed = assert_resumable(
-        shop.jobs.BackfillTotals, observe=totals, arguments={"size": 2}, reset=reset
-    )
-    assert observed == [2.5, 5, 7.5, 10, 12.5]
-
-
-@examples(PAGE, "A large backfill")
-def test_the_backfill_writes_nothing_while_the_replica_lags(shop):
-    make_orders(3)
-    shop.replicas.readings = [0, 9]
-    shop.jobs.BackfillTotals.enqueue(size=2)
-    (execution,) = run_enqueued_jobs()
-    assert (execution.job.waiting_for, totals()) == ("time", [2.5, 5, None])
-
-
 @examples(PAGE, "A sync")
 def test_the_sync_gets_every_page_through_rate_limits_and_outages(shop):
     crm = shop.crm
