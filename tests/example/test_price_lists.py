@@ -82,7 +82,8 @@ def test_a_user_uploads_watches_corrects_the_rejected_rows_and_uploads_again(sta
         expect(page.get_by_text("Added: 1")).to_be_visible()
         with page.expect_download() as download:
             page.get_by_role("link", name="rejected.csv").click()
-        addresses = [page.url, download.value.url, "/jobs/1/", "/jobs/1/progress/"]
+        status_url = page.url.replace("/prices/", "/jobs/")
+        addresses = [page.url, download.value.url, status_url, f"{status_url}progress/"]
 
         with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
             header, mug, nameless, _ = csv.reader(file, delimiter=";")
