@@ -23,10 +23,12 @@ class Family:
         return step_index == self._joining_step
 
     def has_unfinished_children(self, step_index: int) -> bool:
+        if step_index not in self._steps_with_children:
+            return False
         unfinished = BatchJob.objects.filter(
             parent_job=self.job.pk, parent_step_index=step_index
         ).exclude(status=Status.SUCCEEDED)
-        return step_index in self._steps_with_children and unfinished.exists()
+        return unfinished.exists()
 
     def begin_joining(self, step_index: int) -> None:
         BatchJob.objects.filter(pk=self.job.pk).update(joining_step_index=step_index)

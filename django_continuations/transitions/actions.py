@@ -118,7 +118,7 @@ def wake(job_id: int, actor: str) -> BatchJob:
             _wake([job])
             return job
         for batch in children.descendants([job.pk]):
-            _wake(children.shares_among(batch, job))
+            _wake([each for each in batch if each.is_share and each.parent_job_id == job.pk])
     return job
 
 

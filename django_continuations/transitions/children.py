@@ -3,7 +3,7 @@
 Both are called children here. A share runs a part of its parent's step, in its parent's slot.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from uuid import uuid5
 
@@ -60,19 +60,19 @@ def _in_step_of(job: BatchJob, jobs: QuerySet[Any]) -> QuerySet[Any]:
 def descendants(parent_ids: Sequence[int]) -> Iterator[list[BatchJob]]:
     """Lock and yield, in batches, these jobs' children that haven't succeeded, then theirs."""
     for generation in _generations(parent_ids):
-        # By id: MariaDB locks whatever a wider query scans, other jobs included.
-        for ids in rows.batches(sorted(generation)):
-            jobs = BatchJob.objects.filter(pk__in=ids).only(*rows.STATUS_COLUMNS)
-            yield list(rows.for_update(jobs.order_by("id")))
+        yield from _locked(generation)
+
+
+def _locked(job_ids: Iterable[int]) -> Iterator[list[BatchJob]]:
+    # By id: MariaDB locks whatever a wider query scans, other jobs included.
+    for ids in rows.batches(sorted(job_ids)):
+        jobs = BatchJob.objects.filter(pk__in=ids).only(*rows.STATUS_COLUMNS)
+        yield list(rows.for_update(jobs.order_by("id")))
 
 
 def descendants_with(job: BatchJob, status: Status) -> list[int]:
     """Return the ids of the jobs below this one, at any depth, that have a status."""
     return [pk for found in _generations([job.pk]) for pk in found if found[pk] == status]
-
-
-def shares_among(jobs: Sequence[BatchJob], parent: BatchJob) -> list[BatchJob]:
-    return [job for job in jobs if job.is_share and job.parent_job_id == parent.pk]
 
 
 def any_running(parent: BatchJob) -> bool:
@@ -155,12 +155,14 @@ def release(jobs: Sequence[BatchJob]) -> None:
 
 
 def join(parent: BatchJob, **changes: Any) -> None:
-    """Leave a locked parent waiting for its step's children. Shares are set going first."""
-    waiting_for, slot = WaitingFor.CHILDREN, None
+    """Leave a locked parent waiting for its step's children, and set those going."""
+    # A child that failed while its parent's code was still running waits for a person.
+    waiting_for, slot, stopped = WaitingFor.CHILDREN, None, of(parent).filter(status=Status.PAUSED)
     if parent.is_shared_out:
         waiting_for, slot = WaitingFor.SHARES, parent.concurrency_slot
-        for batch in descendants([parent.pk]):
-            release(shares_among(batch, parent))
+        stopped = of(parent).exclude(status=Status.SUCCEEDED)
+    for batch in _locked(stopped.values_list("id", flat=True)):
+        release(batch)
     changes.update(waiting_for=waiting_for.value, wait_began_at=timezone.now())
     rows.move(parent, Status.ENQUEUED, concurrency_slot=slot, **changes)
     settle(parent)

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import pytest
+from django.core.checks import run_checks
 from django.core.files.base import ContentFile
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -298,3 +299,16 @@ def test_many_children_are_paused_and_resumed_in_few_statements(note, parent_of)
 
     assert len(queries) < 50
     assert job.children("work").filter(waiting_for="worker").count() == 300
+
+
+def test_a_types_own_names_win_over_the_new_ones(define):
+    names = ["children", "wake", "send_event", "asend_event", "aenqueue"]
+    steps = {name: lambda self, step: step.enqueue(child) for name in names}
+    child, job_type = define(lambda self: None), define(steps=names, **steps)
+
+    job = finish(job_type.enqueue())
+
+    assert BatchJob.children(job, "wake").count() == 1
+    assert not [
+        message for message in run_checks() if message.obj is job_type and message.is_serious()
+    ]

@@ -7,8 +7,11 @@ import pytest
 from django.db import connection, transaction
 
 from django_continuations import InvalidTransitionError
-from django_continuations.models import BatchJob
-from django_continuations.transitions import rows
+from django_continuations.models import BatchJob, EventKind, SentEvent
+from django_continuations.steps.checkpoint import Reason
+from django_continuations.steps.waits import EventWait
+from django_continuations.transitions import inbox, rows
+from django_continuations.transitions.executions import Ending
 from tests.support.waiting import wait_until
 from tests.testapp.jobs.transitions import DuoPuppet, Puppet, SoloPuppet
 from tests.testapp.models import Trace
@@ -131,6 +134,37 @@ def test_a_cancel_that_meets_a_success_leaves_one_of_the_two(driver):
             ("succeeded", "succeeded", InvalidTransitionError, type(None)),
             ("cancelled", "interrupted", type(None), AssertionError),
         ]
+
+
+def test_an_event_or_a_wake_that_meets_the_way_into_a_wait_ends_it(driver):
+    for number in range(ROUNDS):
+        asking, sleeping = (driver.claim(Puppet.enqueue()) for _ in range(2))
+        waits = (EventWait("go", f"place {number}"),)
+
+        results = race(
+            partial(
+                driver.end,
+                asking,
+                Ending(EventKind.INTERRUPTED, Reason.AWAITING_EVENT, events=waits),
+            ),
+            partial(driver.end, sleeping, Ending(EventKind.INTERRUPTED, Reason.WAITING, wait=3600)),
+            partial(stored(asking.job).send_event, "go"),
+            stored(sleeping.job).wake,
+        )
+
+        assert results == [None] * 4
+        assert [stored(claim.job).waiting_for for claim in (asking, sleeping)] == ["worker"] * 2
+
+
+def test_waits_that_race_for_events_get_one_each(driver):
+    job = driver.claim(Puppet.enqueue()).job
+    for number in range(3):
+        stored(job).send_event("go", number)
+
+    answers = race(*[partial(inbox.take, job, "go", f"place {number}") for number in range(4)])
+
+    assert sorted(answer.value for answer in answers if answer) == [0, 1, 2]
+    assert SentEvent.objects.values("taken_by").distinct().count() == 3
 
 
 @pytest.mark.databases("postgresql")
