@@ -11,7 +11,14 @@ from django.urls import reverse
 from django_continuations.models import BatchJob, BatchJobEvent, EventKind
 from services import HERE, POLL_SECONDS, Service, stop
 from shop import courier
-from shop.jobs import BackfillOrderTotals, CountSales, ImportPrices, PayOutTakings, ShipOrders
+from shop.jobs import (
+    BackfillOrderTotals,
+    CountSales,
+    ImportPrices,
+    PayOutTakings,
+    ShipOrders,
+    SyncStock,
+)
 from shop.models import Order
 
 WELCOME = """
@@ -62,6 +69,7 @@ def enqueue_jobs() -> BackfillOrderTotals:
     ShipOrders.enqueue()
 
     CountSales.enqueue()
+    SyncStock.enqueue()
     PayOutTakings.enqueue()
     return backfill
 
@@ -90,7 +98,7 @@ class Narrator:
     def _describe(self, event: BatchJobEvent) -> str:
         match event.kind:
             case EventKind.ITEM_SKIPPED:
-                return f"Skipped line {event.cursor}: {event.message}"
+                return f"Skipped item {event.cursor}: {event.message}"
             case EventKind.INTERRUPTED if event.reason == "awaiting_event":
                 return f"Waits for approval. Send it the value true at {self._page(event.job)}"
             case EventKind.INTERRUPTED:

@@ -9,7 +9,7 @@ from django.db.models import F, Sum
 
 from django_continuations import ContinuableJob, EventTimeoutError, Spreadsheet, Step
 from django_continuations.models import BatchJob
-from shop import bank, courier
+from shop import bank, courier, supplier
 from shop.forms import PriceRow
 from shop.models import Order, OrderLine, Product
 
@@ -23,16 +23,34 @@ class BackfillOrderTotals(ContinuableJob, BatchJob):
     def perform(self, sleep_seconds: float = 0.0) -> None:
         orders = Order.objects.filter(total=None).prefetch_related("lines")
 
-        @self.step
-        def add_up(step: Step) -> None:
-            for order in step.iterate(orders):
-                # The order, the count and the cursor commit together, so even a crash can't
-                # make the job count an order twice.
-                with step.atomic():
-                    order.total = sum(line.amount for line in order.lines.all())
-                    order.save(update_fields=["total"])
-                    self.state["orders"] = self.state.get("orders", 0) + 1
-                time.sleep(sleep_seconds)
+        # Many orders go into one UPDATE, which commits with the count and the position. So even a
+        # crash can't make the job count an order twice.
+        @self.step(each=orders, save=["total"])
+        def add_up(order: Order, step: Step) -> None:
+            order.total = sum(line.amount for line in order.lines.all())
+            step.count("orders")
+            time.sleep(sleep_seconds)
+
+
+class SyncStock(ContinuableJob, BatchJob):
+    """Ask the supplier's slow API for the stock of every product, 32 at a time."""
+
+    class Meta:
+        proxy = True
+
+    def perform(self) -> None:
+        @self.step(
+            each=Product.objects.all(),
+            save=["stock"],
+            parallel=32,
+            rate="150/s",
+            skip=(supplier.UnknownArticleError,),
+        )
+        def ask(product: Product, step: Step) -> None:
+            product.stock = supplier.stock_of(product.sku)
+            step.count("in stock" if product.stock else "sold out")
+            if not product.stock:
+                step.log.warning("%s is sold out.", product)
 
 
 class ImportPrices(ContinuableJob, BatchJob):

@@ -11,6 +11,8 @@ class Product(models.Model):
         max_digits=8, decimal_places=2, validators=[MinValueValidator(Decimal("0.01"))]
     )
     units_sold = models.PositiveIntegerField(default=0)
+    # Empty until SyncStock has asked the supplier.
+    stock = models.PositiveIntegerField(null=True, blank=True)
 
     def __str__(self) -> str:
         return self.name

@@ -55,7 +55,7 @@ def tutorial(transactional_db, shop):
 
 @examples(TUTORIAL, "Tutorial", "Write the job")
 def test_the_tutorial_s_file_is_imported_and_its_bad_line_shown(tutorial, tmp_path, capsys, caplog):
-    caplog.set_level(logging.INFO, "shop.jobs")
+    caplog.set_level(logging.INFO, "django_continuations.jobs")
     path = tmp_path / "prices.csv"
     path.write_text(blocks(TUTORIAL, "Run it without", language="csv")[0].text)
 
@@ -76,7 +76,7 @@ def test_the_tutorial_s_job_is_resumable(tutorial):
 
     def observe():
         job = job_type.objects.get()
-        return len(prices(tutorial.models.Product)), job.state, [s.key for s in job.skipped()]
+        return len(prices(tutorial.models.Product)), job.counts, [s.key for s in job.skipped()]
 
     observed = assert_resumable(job_type, observe=observe, arguments={"file": file})
     assert observed == (2, {"imported": 2}, [3])

@@ -68,8 +68,12 @@ def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_dem
 
     backfill = show(demo, demo.wait_for(r"BackfillOrderTotals #(\d+) +Succeeded"))
     assert [each["outcome"] for each in backfill["executions"]] == ["interrupted", "succeeded"]
-    assert backfill["state"] == {"orders": ORDERS}
+    assert backfill["counts"] == {"orders": ORDERS}
     assert demo.query(WRONG_TOTALS) == []
+
+    stock = show(demo, demo.wait_for(r"SyncStock #(\d+) +Succeeded"))
+    asked = demo.query("SELECT count(*) FROM shop_product WHERE stock IS NOT NULL")
+    assert [(sum(stock["counts"].values()),)] == asked != [(0,)]
 
     sales = show(demo, demo.wait_for(r"CountSales #(\d+) +Succeeded"))
     units = [(sales["state"]["units"],)]
