@@ -123,7 +123,8 @@ class Runner:
         # A context manager that swallows the exception has not done the work.
         if escaped is not None:
             raise escaped
-        outputs.join(job)
+        if self.store.may_have_output:
+            outputs.join(job)
 
     def _is_forced_stop(self, error: BaseException) -> bool:
         """Tell Ctrl-C and RQ's cold shutdown, which land anywhere, from the job's own raise."""

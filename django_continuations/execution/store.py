@@ -66,13 +66,16 @@ class ProgressStore:
         self._step, self._step_index = self.job.current_step, self.job.steps_done
         # Until it is first written, so that a share never stores a copy of its parent's.
         self._loaded_state: object = self.job.state
-        self._counts = dict(self.job.saved_counts or {})
+        # Shared with the instance, so that a later step can read self.counts.
+        self._counts = self.job.saved_counts = dict(self.job.saved_counts or {})
         self._write_lock: AbstractContextManager[object] = nullcontext()
         if self.connection.vendor == "sqlite" and not db.in_test_case(self.connection):
             self._write_lock = LockTurns()
         # What the row is known to hold, so that a save can leave out what has not changed.
         self._stored: dict[str, Any] = {}
         self._saved: Checkpoint | None = None
+        self._at_known_address = ""
+        self.may_have_output = bool(self.job.steps_done or self.job.current_step)
         # A worker that is stopping when it takes the job must still let it get somewhere.
         self._stops_to_ignore = int(context.stopping and not self.job.runs_inline)
         runtime = None if self.job.runs_inline else conf.of(self.job, "max_runtime")
@@ -108,7 +111,7 @@ class ProgressStore:
 
     def forget(self) -> None:
         """Assume nothing of what the row holds, as after a rollback."""
-        self._stored, self._saved = {}, None
+        self._stored, self._saved, self._at_known_address = {}, None, ""
 
     def save(self, checkpoint: Checkpoint) -> None:
         began = monotonic()
@@ -174,6 +177,7 @@ class ProgressStore:
             Written: partial(outputs.store, self.job, self._step_index),
             Child: self._write_children,
         }
+        self.may_have_output |= Written in by_kind
         for kind, records in by_kind.items():
             writers[kind](records)
 
@@ -216,22 +220,30 @@ class ProgressStore:
     def _update(self, columns: dict[str, Any], beats: bool = True) -> None:
         # Written out as SQL because step.atomic() pays for it on every row.
         changes = _update_statement(self.connection.vendor, tuple(columns), beats or not columns)
-        statement = f"{changes} {self._fence}"
-        parameters = list(columns.values())
+        statement, parameters = f"{changes} {self._fence}", list(columns.values())
         duty_cycle = self.rests.duty_cycle
         same_speed = "duty_cycle IS NULL" if duty_cycle is None else f"duty_cycle = {duty_cycle!r}"
-        with self.connection.cursor() as cursor:
-            # One statement while nobody has asked for anything; two more to learn what they did.
-            cursor.execute(f"{statement} AND requested_status = '' AND {same_speed}", parameters)
-            if cursor.rowcount:
-                self.requested = ""
-                return
-            cursor.execute(statement, parameters)
-            if not cursor.rowcount:
-                self.is_replaced = True
-                raise Interrupt(Reason.REPLACED)
+        # One statement while nobody has asked for anything; two more to learn what they did.
+        unasked = f"requested_status = '' AND {same_speed}{self._at_known_address}"
+        if self._execute(f"{statement} AND {unasked}", parameters):
+            self.requested = ""
+            return
+        if not self._execute(statement, parameters):
+            self.is_replaced = True
+            raise Interrupt(Reason.REPLACED)
         row = BatchJob.objects.filter(pk=self.job.pk).values_list("requested_status", "duty_cycle")
         self.requested, self.rests.duty_cycle = row.first() or ("", None)
+
+    def _execute(self, update: str, parameters: list[Any]) -> bool:
+        with self.connection.cursor() as cursor:
+            if self.connection.vendor != "postgresql":
+                cursor.execute(update, parameters)
+                return bool(cursor.rowcount)
+            # While pg_dump holds a snapshot, the index leads through every old version of the row.
+            cursor.execute(f"{update} RETURNING ctid::text", parameters)
+            found = cursor.fetchone()
+        self._at_known_address = f" AND ctid = '{found[0]}'" if found else ""
+        return found is not None
 
     def _record(self, kind: EventKind, events: list[dict[str, Any]]) -> None:
         step = {

@@ -43,9 +43,9 @@ def test_the_readmes_commands_import_the_good_rows_and_skip_the_bad(shop):
         shop(*command.replace("seed", "seed --orders 100").split())
 
     jobs = json.loads(shop("continuations", "list", "--json"))
-    assert {job["type"]: (job["status"], job["state"]) for job in jobs} == {
-        "wallets.FillCents": ("succeeded", {}),
-        "shop.ImportPrices": ("succeeded", {}),
+    assert {job["type"]: (job["status"], job["counts"]) for job in jobs} == {
+        "wallets.FillCents": ("succeeded", {"added": 4, "updated": 4}),
+        "shop.ImportPrices": ("succeeded", {"added": 4, "updated": 4}),
         "shop.BackfillOrderTotals": ("succeeded", {"orders": 100}),
     }
     assert shop("shell", "--verbosity=0", "--command", SKIPPED_LINES) == "4 4 [4, 6, 10, 12]\n"

@@ -52,7 +52,9 @@ def test_counts_add_up_over_steps_and_shares_and_a_restart_takes_back_its_own(en
             seen.append(BatchJob.objects.get(pk=self.parent_job_id).counts["n"])
             step.count("n", 10)
 
-    assert (finish(job).counts, seen) == ({"n": 21}, [1, 11])
+        self.step(lambda: seen.append(self.counts["n"]), name="third")
+
+    assert (finish(job).counts, seen) == ({"n": 21}, [1, 11, 21])
     job.restart(from_step="second")
     assert job.counts == {"n": 1}
     assert finish(job).counts == {"n": 21}
