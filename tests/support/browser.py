@@ -9,6 +9,8 @@ from django.db import connections
 
 from tests.support.programs import find_program
 
+# The headless shell does the same work with much less CPU.
+PROGRAMS = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
 DISABLED_FEATURES = [
     # Chromium draws its own toolbar as web pages, which costs more than a test's pages do.
     "InitialWebUI",
@@ -43,9 +45,7 @@ class Browser:
     @contextmanager
     def new_context(self, **options):
         """Yield a browser context, which shares no cookies, storage or cache with another."""
-        program = find_program(
-            "chromium", "chromium-browser", "google-chrome", install="Chromium (chromium)"
-        )
+        program = find_program(*PROGRAMS, install="Chromium (chromium-headless-shell or chromium)")
         with self._running() as playwright:
             if not (self._chromium and self._chromium.is_connected()):
                 self._chromium = playwright.chromium.launch(executable_path=program, args=OPTIONS)
