@@ -9,6 +9,7 @@ from django.db import connection
 from django_continuations.models import BatchJob, BatchJobError, BatchJobExecution
 from tests.release.kept import SETTINGS
 from tests.release.test_kept_database import BY_KEY, HAND_CURSORS
+from tests.support.programs import MissingProgram, find_program
 from tests.support.project import CHECKOUT
 from tests.support.waiting import wait_until
 
@@ -20,10 +21,11 @@ RELEASE_1_0 = "ec68cc7"
 @pytest.fixture
 def old_code(tmp_path):
     """The environment of a process that imports release 1.0 in place of the checkout's package."""
-    archive = subprocess.check_output(
-        ["git", "archive", RELEASE_1_0, "django_continuations"], cwd=CHECKOUT
-    )
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
+    command = [find_program("git", install="git"), "archive", RELEASE_1_0, "django_continuations"]
+    archive = subprocess.run(command, cwd=CHECKOUT, capture_output=True)
+    if archive.returncode:
+        raise MissingProgram("Release 1.0 was not found: use a clone with its whole history")
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
     return {"PYTHONPATH": f"{tmp_path}:{CHECKOUT}", "PYTHONSAFEPATH": "1"}
 
 

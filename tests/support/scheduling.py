@@ -1,6 +1,5 @@
 """The pytest plugin that decides how many tests run at once, and in which order."""
 
-import gc
 import os
 
 import pytest
@@ -28,8 +27,3 @@ def expected_length(item):
     # A test that is known to be long has asked for more time.
     is_long = item.get_closest_marker("timeout") is not None
     return (is_long, not SLOW_FIXTURES.isdisjoint(item.fixturenames))
-
-
-def pytest_collection_finish():
-    # What exists now lives until the end, so the garbage collector need not keep visiting it.
-    gc.freeze()
