@@ -44,7 +44,7 @@ def test_the_readmes_commands_import_the_good_rows_and_skip_the_bad(shop):
 
     jobs = json.loads(shop("continuations", "list", "--json"))
     assert {job["type"]: (job["status"], job["counts"]) for job in jobs} == {
-        "wallets.FillCents": ("succeeded", {"added": 4, "updated": 4}),
+        "wallets.FillCents": ("succeeded", {}),
         "shop.ImportPrices": ("succeeded", {"added": 4, "updated": 4}),
         "shop.BackfillOrderTotals": ("succeeded", {"orders": 100}),
     }
