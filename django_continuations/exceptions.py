@@ -59,7 +59,7 @@ class ChildFailedError(ContinuationError):
     """A job that a step started with ``step.enqueue()`` failed."""
 
 
-class EventTimeoutError(Exception):
+class EventTimeoutError(ContinuationError):
     """No event came in time. A step may catch or skip it; otherwise it fails the job."""
 
 

@@ -52,7 +52,8 @@ class ProgressStore:
         self._fence = f"WHERE id = {self.job.pk:d} AND execution_token = '{self.token}'"
         self.context = context
         self.connection = db.connection()
-        self.state_bytes = len(serialization.values.dumps(self.job.state, limited=False))
+        self._loaded_text = serialization.values.dumps(self.job.state, limited=False)
+        self.state_bytes = len(self._loaded_text)
         self.saved_at = self.beat_at = monotonic()
         self.requested: str = self.job.requested_status
         self.is_replaced = False
@@ -142,7 +143,9 @@ class ProgressStore:
 
     def complete_step(self, checkpoint: Checkpoint) -> None:
         self.save(checkpoint)
-        self._record(EventKind.STEP_COMPLETED, [{"cursor": None, "state": checkpoint.state}])
+        # The state is kept for a restart, which a share never has.
+        state = None if self.job.is_share else checkpoint.state
+        self._record(EventKind.STEP_COMPLETED, [{"cursor": None, "state": state}])
 
     def save_is_due(self) -> bool:
         # This is asked at the first checkpoint after each tick, so half a tick is slack.
@@ -211,7 +214,9 @@ class ProgressStore:
         if not saved or checkpoint.loops != saved.loops:
             columns["loop_position"] = _encoded(checkpoint.loops)
         if checkpoint.state is not (saved.state if saved else self._loaded_state):
-            columns["state"] = serialization.values.dumps(checkpoint.state)
+            text = serialization.values.dumps(checkpoint.state)
+            if self._loaded_state is None or text != self._loaded_text:
+                columns["state"] = text
         if self._step and (checkpoint.counts or self._step in self._counts):
             self._counts[self._step] = checkpoint.counts
             columns["saved_counts"] = _encoded(self._counts)

@@ -4,10 +4,15 @@ Their code may run many times, so each call is known by a key that is the same i
 the item or cursor, what was asked for, and how often that was asked for there before.
 """
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from asgiref.sync import AsyncToSync
 
 from django_continuations import db
 from django_continuations.exceptions import EventTimeoutError, Interrupt, InvalidStepError
@@ -19,6 +24,8 @@ from django_continuations.steps.waits import Child, EventWait, check_name
 
 if TYPE_CHECKING:
     from django_continuations.steps.step import Step
+
+Result = TypeVar("Result")
 
 _BATCHED = ("batches", "querysets")
 
@@ -49,7 +56,7 @@ class FamilyCalls:
         wait = EventWait(name, self._key(calls, name), timeout)
         # A rollback would put a taken event back, for another item to take too.
         in_transaction = db.in_transaction()
-        answer = self._store.answer(wait, may_take=not in_transaction)
+        answer = _query(partial(self._store.answer, wait, may_take=not in_transaction))
         if answer is None:
             if in_transaction and calls.has_child_in_transaction:
                 raise InvalidStepError(
@@ -75,7 +82,9 @@ class FamilyCalls:
             raise InvalidStepError(
                 f"step.enqueue() takes a job type or Type.using(...), not {job_type!r}."
             )
-        child = starter.as_child(self._store.job, args, kwargs, lambda call: self._key(calls, call))
+        child = _query(
+            partial(starter.as_child, self._store.job, args, kwargs, partial(self._key, calls))
+        )
         self._step._add(child)
         if db.in_transaction():
             calls.has_child_in_transaction = True
@@ -129,3 +138,13 @@ class FamilyCalls:
     def _key(self, calls: _Calls, asked_for: Any) -> str:
         calls.counts[asked_for] += 1
         return key_at(self._run, [calls.place, asked_for, calls.counts[asked_for]])
+
+
+def _query(function: Callable[[], Result]) -> Result:
+    """Call a function that may use the ORM, even from an ``async def`` item, with no ``await``."""
+    executor = None
+    with suppress(RuntimeError):
+        asyncio.get_running_loop()
+        # That of the thread which runs the item's other queries. asgiref has no public name for it.
+        executor = getattr(AsyncToSync.executors, "current", None)
+    return executor.submit(function).result() if executor else function()

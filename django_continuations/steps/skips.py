@@ -5,6 +5,7 @@ from typing import Any
 from django_continuations import db
 from django_continuations.exceptions import (
     ContinuationError,
+    EventTimeoutError,
     InvalidStepError,
     SkipLimitError,
     describe,
@@ -25,8 +26,8 @@ class Skips:
 
     def covers(self, error: BaseException, errors: tuple[Any, ...]) -> bool:
         """Tell whether an error is one of ``errors``, and is the item's own fault."""
-        is_not_the_items = isinstance(error, ContinuationError) or db.is_transient(error)
-        if is_not_the_items or self._run.continuation.halt:
+        is_ours = isinstance(error, ContinuationError) and not isinstance(error, EventTimeoutError)
+        if is_ours or db.is_transient(error) or self._run.continuation.halt:
             return False
         return isinstance(error, Exception) and isinstance(error, errors)
 

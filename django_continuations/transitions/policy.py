@@ -7,7 +7,6 @@ from typing import Any
 from django_continuations import conf, db
 from django_continuations.exceptions import (
     ContinuationError,
-    EventTimeoutError,
     ExecutionLostError,
     ResumeLimitError,
 )
@@ -65,7 +64,7 @@ def _failed(job: BatchJob, ending: Ending) -> Decision:
         (job.runs_inline and not db.is_deadlock(error))
         or not ending.repeatable
         or not isinstance(error, Exception)
-        or isinstance(error, (ContinuationError, EventTimeoutError, *_classes(job, "fail_on")))
+        or isinstance(error, (ContinuationError, *_classes(job, "fail_on")))
     )
     if is_final:
         return Decision(Status.FAILED, error)

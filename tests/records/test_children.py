@@ -6,6 +6,7 @@ import pytest
 from django.core.checks import run_checks
 from django.core.files.base import ContentFile
 from django.db import connection
+from django.db.models.functions import Length
 from django.test.utils import CaptureQueriesContext
 
 from django_continuations import InvalidTransitionError
@@ -312,3 +313,18 @@ def test_a_types_own_names_win_over_the_new_ones(define):
     assert not [
         message for message in run_checks() if message.obj is job_type and message.is_serious()
     ]
+
+
+def test_shares_that_only_read_a_large_state_store_no_copy_of_it(define):
+    def perform(self, ids):
+        self.step(lambda: self.state.update(ids=ids), name="gather")
+        self.step(lambda step: trace(sum(self.state["ids"] + ids)), name="work", partitions=2)
+
+    ids = list(range(1000))
+    job = finish(define(perform).enqueue(ids))
+
+    assert traces() == ["999000", "999000"]
+    assert [share.state for share in job.shares("work")] == [{"ids": ids}] * 2
+    shares = BatchJob.objects.filter(parent_job=job)
+    sizes = shares.values_list(Length("state"), Length("arguments"), Length("events__state"))
+    assert max(size or 0 for row in sizes for size in row) < 100

@@ -113,7 +113,7 @@ class Driver:
 
     def _run_one_by_one(self) -> None:
         work, state, rate, saves = self._work, self._run.state, self._rate, self._options.save
-        while not work.stopped and ((task := self._window.take()) or self._finished):
+        while not work.must_stop and ((task := self._window.take()) or self._finished):
             if task and self._needs_call(task):
                 if rate:
                     self._await_start(task)
@@ -131,8 +131,9 @@ class Driver:
                 self._checkpoint()
 
     def _run_side_by_side(self, pool: Pool, parallel: int) -> None:
-        while not self._work.stopped:
-            task, delay = self._window.take() if pool.in_flight < parallel else None, 0.0
+        while not self._work.must_stop:
+            has_room = pool.in_flight + len(self._work.stopped) < parallel
+            task, delay = self._window.take() if has_room else None, 0.0
             if task and self._needs_call(task):
                 delay = self._start(pool, task)
             is_idle = not pool.in_flight and (not task or delay > 0)
@@ -189,7 +190,7 @@ class Driver:
             self._refuse_state_change()
         if self._options.save:
             self._settle()
-        if not self._work.stopped:
+        if not self._work.must_stop:
             self._run.checkpoint(self._take_move())
 
     def _settle(self) -> None:

@@ -39,6 +39,14 @@ class Work:
         # Items that end the execution, by an error or a wait.
         self.stopped: list[Task] = []
 
+    @property
+    def must_stop(self) -> bool:
+        """Whether no more items may start. One that waits for an event only keeps its place."""
+        if not self.stopped:
+            return False
+        only_wait = all(task.wait and task.wait.events for task in self.stopped)
+        return not only_wait or len(self.stopped) >= (self._options.parallel or 1)
+
     def call(self, task: Task) -> None:
         """Call the function, and leave what it raised on the task."""
         if self._options.is_async:
