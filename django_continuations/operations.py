@@ -14,7 +14,6 @@ from django.db.migrations.state import ProjectState
 
 from django_continuations import arguments as job_arguments
 from django_continuations import control, db, masking, migrating, registry
-from django_continuations.broker import messages
 from django_continuations.exceptions import InvalidTransitionError, suggestion
 from django_continuations.execution import inline
 from django_continuations.execution.context import repeating
@@ -101,7 +100,7 @@ class _JobOperation(Operation):
             )
         # Whatever the job did before its migration was unapplied may have been undone since.
         if job := self._jobs(unapplied=True).first():
-            with messages.muted(), db.transaction():
+            with db.transaction():
                 key = once_key(self._once_per()) if job_type.restartable else None
                 self._jobs(unapplied=True).update(once_key=key, started_by=_actors()[0])
                 if key:
