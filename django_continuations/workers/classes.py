@@ -22,8 +22,8 @@ from django_continuations import conf, control, db
 from django_continuations.broker import messages
 from django_continuations.models import BatchJob
 from django_continuations.recovery import db_sessions, liveness, takeover
-from django_continuations.workers import rq_compat, sweeper, task
-from django_continuations.workers.companion import REDIS_IS_AWAY, Companion, call_quietly
+from django_continuations.workers import rq_compat, task
+from django_continuations.workers.companion import REDIS_IS_AWAY, Companion, call_quietly, sweep_now
 
 if TYPE_CHECKING:
     Base = rq.Worker
@@ -234,7 +234,7 @@ class ContinuationsWorkerMixin(Base):
 
     def _sweep_now(self) -> None:
         if self._swept_queue:
-            self._call(sweeper.sweep_now, self._swept_queue, wait=task.patience())
+            self._call(sweep_now, self._swept_queue, wait=task.patience())
 
     def _call_for_horse(self, function: Callable[[int, str], object], *, wait: float) -> None:
         if token := task.shared_states[self.name].token.decode():

@@ -126,8 +126,16 @@ def call_quietly(function: Callable[..., object], *args: Any) -> None:
                 connection.close()
 
 
+def sweep_now(queue_name: str) -> None:
+    # A sweep that was under way could hold back a message until a burst worker had left.
+    with _SweepLoop.lock:
+        Sweeper(queue_name).sweep_now()
+
+
 class _SweepLoop:
     """Sweeps while this process leads. Each term has a thread, which is left behind if it hangs."""
+
+    lock = threading.Lock()
 
     def __init__(self, queue_name: str) -> None:
         self._queue_name = queue_name
@@ -148,6 +156,7 @@ class _SweepLoop:
                     self._report(TimeoutError("The database doesn't answer."))
                     # Its session outlasts it, and may hold locks or be waiting for one.
                     _in_thread(db_sessions.end, self._token)
+                    _SweepLoop.lock = threading.Lock()
                     self._stand_back()
             elif self._sweep and self._sweep.exception():
                 self._stand_back()
@@ -161,7 +170,8 @@ class _SweepLoop:
         try:
             if is_first:
                 db_sessions.mark(self._token)
-            self._sweeper.sweep()
+            with self.lock:
+                self._sweeper.sweep()
         except REDIS_IS_AWAY:
             pass
         except Exception as error:

@@ -37,10 +37,6 @@ def neighbours(queue_name: str) -> list[str]:
     return sorted(name for name, server in servers.items() if server == servers[queue_name])
 
 
-def sweep_now(queue_name: str) -> None:
-    Sweeper(queue_name).sweep_now()
-
-
 class Sweeper:
     """Sweeps the queues that share a Redis server with ``queue_name``."""
 
