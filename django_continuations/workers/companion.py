@@ -145,7 +145,7 @@ class _SweepLoop:
         self._sweep: Future[None] | None = None
         self._last_trouble = ""
         redis = messages.queue(queue_name).connection
-        self._election = Election(redis, f"{self._sweeper.prefix}:sweep", conf.sweep_interval())
+        self._election = Election(redis, self._sweeper.channel, conf.sweep_interval())
 
     def run(self) -> NoReturn:
         while True:

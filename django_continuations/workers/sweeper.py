@@ -3,6 +3,7 @@
 A sweep that finds nothing costs one query.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from hashlib import sha256
@@ -47,12 +48,15 @@ class Sweeper:
         where = [db.connection().settings_dict[key] for key in ("HOST", "PORT", "NAME")]
         number = self._redis.connection_pool.connection_kwargs.get("db")
         fleet = sha256(repr([*map(str, where), number, self._names]).encode()).hexdigest()
-        self.prefix = f"continuations:{fleet[:12]}"
+        self.channel = f"continuations:{fleet[:12]}:sweep"
         # When it last got on to another job.
         self.active_at = monotonic()
         self._probe = _probe(len(self._names))
         self._count = 0
         self._is_patient = True
+        # For each job, its messages that were popped in vain, and those that failed since a claim.
+        self._resends: Counter[int] = Counter()
+        self._failures: Counter[tuple[int, int]] = Counter()
         # Since when each thing has looked wrong, as of this sweep and of the one before.
         self._suspects: dict[Hashable, float] = {}
         self._earlier_suspects: dict[Hashable, float] = {}
@@ -63,6 +67,8 @@ class Sweeper:
         self.sweep()
 
     def sweep(self) -> None:
+        if len(self._resends) + len(self._failures) > 100_000:
+            self._resends, self._failures = Counter(), Counter()
         self._earlier_suspects, self._suspects = self._suspects, {}
         with db.connection().cursor() as cursor:
             cursor.execute(self._probe, self._names * 2)
@@ -134,9 +140,14 @@ class Sweeper:
             if statuses[message] == JobStatus.FAILED.value.encode():
                 self._count_failure(message)
                 lost.append(message)
-            elif place is None and self._has_lasted(message.rq_id, 1.0):
+            elif place is None and self._has_lasted(message.rq_id, self._claim_seconds(message)):
+                self._resends[message.job_id] += 1
                 lost.append(message)
         return [message.job_id for message in lost]
+
+    def _claim_seconds(self, message: Message) -> float:
+        """Wait longer each time, since a worker may be slow to claim a job, or slow to fail."""
+        return min(1.0 + self._resends[message.job_id] ** 2, conf.lease())
 
     def _count_failure(self, message: Message) -> None:
         """Clear away a message that failed before its claim, and fail its job if too many have."""
@@ -145,14 +156,12 @@ class Sweeper:
         if "continuations_needs_newer_worker" in traceback:
             return
         claims = BatchJobExecution.objects.filter(job_id=message.job_id).count()
-        key = f"{self.prefix}:failures:{message.job_id}:{claims}"
-        failures, _ = self._redis.pipeline().incr(key).expire(key, 24 * 3600).execute()
-        if failures >= MAX_FAILED_MESSAGES:
+        self._failures[message.job_id, claims] += 1
+        if self._failures[message.job_id, claims] >= MAX_FAILED_MESSAGES:
             cause = traceback.strip().rpartition("\n")[2] or "RQ gave no reason."
             error = ExecutionLostError(f"Workers took the job, but could not start it: {cause}")
             error.add_note(traceback)
             executions.fail_unclaimed(message.job_id, error)
-            self._redis.delete(key)
 
     def _has_lasted(self, suspect: Hashable, seconds: float) -> bool:
         """Tell whether every sweep for this long has seen it, so that it is no passing delay."""

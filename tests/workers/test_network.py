@@ -169,7 +169,7 @@ def test_an_idle_worker_outlasts_a_redis_that_is_out_of_memory(workers, redis):
 
 @pytest.mark.databases("sqlite")
 def test_the_keys_and_channels_that_the_docs_name_are_enough(workers, redis):
-    rules = "on >secret ~rq:* ~continuations:* &rq:* &continuations:* +@all -@dangerous +info"
+    rules = "on >secret ~rq:* &rq:* &continuations:* +@all -@dangerous +info"
     redis.client.execute_command("ACL", "SETUSER", "app", *rules.split())
     queue = {**settings.RQ_QUEUES["default"], "USERNAME": "app", "PASSWORD": "secret"}
     job = FleetNote.enqueue()
