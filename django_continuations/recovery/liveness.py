@@ -16,9 +16,6 @@ from django_continuations.db import Clock
 from django_continuations.models import BatchJob, Heartbeat, Status
 from django_continuations.recovery import db_sessions, lockfile
 
-# An execution that has lost its subscription but lives says so in SQL within this time.
-SECOND_LOOK_SECONDS = 0.75
-
 
 class Verdict(Enum):
     ALIVE = auto()
@@ -110,6 +107,11 @@ def strategy() -> SQLiteLiveness | ServerLiveness:
     return SQLiteLiveness() if db.connection().vendor == "sqlite" else ServerLiveness()
 
 
+def second_look_seconds() -> float:
+    """Return how long an execution that has lost its subscription has, to say that it lives."""
+    return max(3 * conf.sweep_interval(), 0.75)
+
+
 def running(job_ids: Iterable[int]) -> list[RunningJob]:
     """Return those of the jobs that read as running, in one query."""
     rows = BatchJob.objects.filter(pk__in=job_ids, status=Status.RUNNING).values_list(
@@ -140,7 +142,7 @@ def _look_twice(job_ids: list[int]) -> list[tuple[RunningJob, bool]]:
     judge, subscriptions = strategy().judge, Subscriptions()
     verdicts = {(job.token, job.heard_at): judge(job, subscriptions) for job in running(job_ids)}
     if Verdict.DISCONNECTED in verdicts.values():
-        time.sleep(SECOND_LOOK_SECONDS)
+        time.sleep(second_look_seconds())
     # An execution that has just ended well has let go of its lock and subscription too.
     return [
         (job, verdicts.get((job.token, job.heard_at), Verdict.ALIVE) is not Verdict.ALIVE)

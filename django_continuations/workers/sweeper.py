@@ -21,7 +21,7 @@ from django_continuations.db import Clock
 from django_continuations.exceptions import ExecutionLostError
 from django_continuations.models import BatchJob, BatchJobExecution, Heartbeat
 from django_continuations.recovery import liveness, takeover
-from django_continuations.recovery.liveness import SECOND_LOOK_SECONDS, RunningJob, Verdict
+from django_continuations.recovery.liveness import RunningJob, Verdict
 from django_continuations.transitions import concurrency, enqueue, executions
 from django_continuations.workers import rq_compat
 
@@ -99,8 +99,10 @@ class Sweeper:
         if not self._is_patient:
             takeover.recover_dead([job.job_id])
             return
-        # After the database has been away, every lease looks expired until its next heartbeat.
-        seconds = max(SECOND_LOOK_SECONDS, conf.lease() / 15 if verdict is Verdict.EXPIRED else 0)
+        seconds = liveness.second_look_seconds()
+        if verdict is Verdict.EXPIRED:
+            # After the database has been away, every lease looks expired until its next heartbeat.
+            seconds = max(1.5, conf.lease() / 15)
         if verdict is Verdict.DEAD or self._has_lasted((job.token, job.heard_at), seconds):
             takeover.recover(job.job_id, job.token, wait=False)
 

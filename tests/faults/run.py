@@ -34,7 +34,7 @@ class Run:
         self.options = options
         self.front_server = project.database_server
         self.fleet = Fleet(project, options.workers, without_fencing=options.without_fencing)
-        self.workload = Workload(options.seed)
+        self.workload = Workload(options.seed, with_cards=not options.without_fencing)
         self.injected, self.landed = Counter(), Counter()
         self.takeovers = set()
         # When each worker met a fault that may rightly have cost it a job.
@@ -97,7 +97,7 @@ class Run:
             if number % 50 == 49:
                 print(f"{number + 1} faults in {self.elapsed:.0f} s", flush=True)
             # More faults can't undo that, so the run fails early.
-            if number % 5 == 4 and _repeats():
+            if (options.without_fencing or number % 5 == 4) and _repeats():
                 return
 
     def _inject(self, name, is_aimed, choice, length):

@@ -50,10 +50,11 @@ TRANSIENT = {"OperationalError", "InterfaceError", "InternalError"}
 
 
 class Workload:
-    def __init__(self, seed):
+    def __init__(self, seed, *, with_cards=True):
         self._random = random.Random(f"jobs {seed}")
         self._types = islice(cycle(TYPES), (seed - 1) % len(TYPES), None)
         self._card_jobs = cycle(self._random.sample(CARD_JOBS, len(CARD_JOBS)))
+        self._with_cards = with_cards
         self._batches = count()
         self._resume_at = {}
         self.resumed_failures = Counter()
@@ -76,7 +77,7 @@ class Workload:
 
     def top_up(self, size):
         for _ in range(size - self.unfinished().count()):
-            if (batch := next(self._batches)) % 2:
+            if (batch := next(self._batches)) % 2 and self._with_cards:
                 self._enqueue_bonuses(*next(self._card_jobs), batch)
             else:
                 self._enqueue_transfers(next(self._types), batch)

@@ -57,13 +57,15 @@ def test_a_pause_of_both_links_is_not_taken_for_a_death(
 @servers_only
 def test_a_subscription_that_redis_drops_is_not_taken_for_a_death(workers, redis, other_host):
     job = FleetStuck.enqueue("sleep")
-    workers.start("other", env=other_host(), settings=quick_sweeps)
+    # The execution has three sweeps to speak up, and the machine may be busy.
+    slow_sweeps = {"CONTINUATIONS": {"SWEEP_INTERVAL": 1}}
+    workers.start("other", env=other_host(), settings=slow_sweeps)
     with Link(redis.port) as link:
-        workers.start(env=other_host(**through(redis_link=link)), settings=quick_sweeps)
+        workers.start(env=other_host(**through(redis_link=link)), settings=slow_sweeps)
         wait_until(lambda: ARRIVED)
 
     wait_until(lambda: Heartbeat.objects.filter(presence_run="").exists())
-    wait_for_sweeps(redis, 12)
+    wait_for_sweeps(redis, 4)
     assert outcomes(job) == ["running"]
     assert job.is_running
 
