@@ -25,7 +25,7 @@ def atomic(run: StepRun, cursor: Any) -> Iterator[None]:
     if cursor is not UNCHANGED:
         cursor = run.own_cursor(cursor)
     loops = run.loops
-    loops.leave_broken_off()
+    run.leave_broken_off()
     if loops.innermost.is_committed:
         raise InvalidStepError(
             "An item can have only one step.atomic() block, because its commit finishes "

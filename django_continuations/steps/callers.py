@@ -4,12 +4,18 @@ import dis
 import gc
 import inspect
 import itertools
+import os
 import sys
+import threading
 from collections.abc import Iterator
+from datetime import date
 from functools import cache
 from types import CodeType, FrameType, GeneratorType
 from typing import Any, NamedTuple
+from uuid import UUID
 from zlib import crc32
+
+from django.db.models import Model
 
 _LOOP_METHODS = ("iterate", "batches", "querysets")
 _COLLECTS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
@@ -44,9 +50,7 @@ def call_step(function: Any, *arguments: Any) -> object:
 
 def is_in_loop() -> bool:
     """Tell whether the job's code has called in from inside any ``for`` or ``while``."""
-    own = itertools.takewhile(
-        lambda each: each.f_code is not call_step.__code__, _up(sys._getframe(1))
-    )
+    own = _own_frames(sys._getframe(1))
     return any(_jumps_back_over(frame.f_code, frame.f_lasti) for frame in own)
 
 
@@ -59,45 +63,86 @@ def _jumps_back_over(code: CodeType, offset: int) -> bool:
 # Which loop is this?
 
 
-class Site(NamedTuple):
-    """Where a loop is written, in terms that outlast a fix to its body or lines added around it."""
+class Level(NamedTuple):
+    """One call on the way from a step to its loop, in terms that outlast a fix or added lines."""
 
-    calls: list[list[Any]]
-    """Each helper on the way from the step: its name, and which of how many mentions called it."""
+    helper: str
+    """The name that is called. It is empty for the call of ``iterate()`` or its like."""
     bodies: list[list[int]]
-    """For each loop beside this one, and for itself, hashes of the names and values in its body."""
+    """For this call and each like it nearby, hashes of the words in its arguments or loop body."""
     place: int
 
-    def is_same_loop(self, saved: "Site") -> bool:
-        now, then = self.bodies[self.place], saved.bodies[saved.place]
-        if self.calls != saved.calls:
+    def is_same(self, saved: "Level") -> bool:
+        now, then = self.bodies, saved.bodies
+        if self.helper != saved.helper:
             return False
-        if len(self.bodies) != len(saved.bodies):
+        if len(now) != len(then):
             # A loop was added or removed, so only an untouched one can be told from the rest.
-            return now == then and self.bodies.count(now) == saved.bodies.count(now) == 1
-        likeness = _likeness(now, then)
-        return self.place == saved.place and not any(
-            max(_likeness(now, old), _likeness(new, then)) > likeness
-            for old, new in zip(saved.bodies, self.bodies, strict=True)
+            own = now[self.place]
+            if own != then[saved.place] or now.count(own) != 1 or then.count(own) != 1:
+                return False
+        elif self.place != saved.place:
+            return False
+        # Those in front will be passed over as finished, so they must not have moved either.
+        return self.place != saved.place or all(
+            _is_closest(now[n], then[n], then) and _is_closest(then[n], now[n], now)
+            for n in range(self.place + 1)
         )
 
 
-def site_of(frame: FrameType) -> Site:
-    """Describe the call of ``iterate()``, ``batches()`` or ``querysets()`` that a frame is in."""
-    own = list(itertools.takewhile(lambda each: each.f_code is not call_step.__code__, _up(frame)))
-    calls = []
+def site_of(frame: FrameType) -> list[Level]:
+    """Describe the call of ``iterate()`` or its like that a frame is in, then each helper's."""
+    own = _own_frames(frame)
+    levels = [Level("", *_loops_beside(frame.f_code, frame.f_lasti))]
     for depth, helper in enumerate(own, 1):
         name = helper.f_code.co_name
-        mentions = (_mention(caller.f_code, caller.f_lasti, name) for caller in own[depth:])
-        if mention := next(filter(None, mentions), None):
-            calls.append([name, *mention])
-    return Site(calls, *_loops_beside(frame.f_code, frame.f_lasti))
+        # Not always in the next frame, which may be a decorator's.
+        calls = (_calls_beside(caller.f_code, caller.f_lasti, name) for caller in own[depth:])
+        if found := next(filter(None, calls), None):
+            levels.append(Level(name, *found))
+    return levels
+
+
+def values_around(frame: FrameType) -> list[list[str]]:
+    """Return what each ``for`` statement around a call has in hand, outermost first."""
+    return [
+        [_lasting(each.f_locals.get(name), is_alone=len(names) == 1) for name in names]
+        for each in reversed(_own_frames(frame))
+        for names in _targets_around(each.f_code, each.f_lasti)
+    ]
+
+
+def _lasting(value: Any, *, is_alone: bool) -> str:
+    """Name a value, unless it may differ in every execution, as a tally or a file's path may."""
+    if isinstance(value, Model):
+        return str(value.pk)
+    is_name = isinstance(value, str) and "/" not in value and os.sep not in value
+    is_key = isinstance(value, date | UUID) or (isinstance(value, int) and is_alone)
+    return str(value) if is_name or is_key else ""
 
 
 @cache
-def _mention(code: CodeType, call: int, name: str) -> tuple[int, int] | None:
-    starts = {_start(each) for each in _loading(code, name)}
-    return (sum(start < _end(code, call) for start in starts), len(starts)) if starts else None
+def _targets_around(code: CodeType, call: int) -> list[list[str]]:
+    found, instructions, call = [], _instructions(code), _instruction_at(code, call).offset
+    for index, turn in enumerate(instructions):
+        if turn.opname == "FOR_ITER" and turn.offset < call < turn.argval:
+            target = itertools.takewhile(
+                lambda each: each.opname.startswith(("STORE_", "UNPACK_")),
+                instructions[index + 1 :],
+            )
+            found.append([name for each in target for name in _operands(each) if type(name) is str])
+    return found
+
+
+@cache
+def _calls_beside(code: CodeType, call: int, name: str) -> tuple[list[list[int]], int] | None:
+    spans: dict[Position, range] = {}
+    calls = [each for each in _instructions(code) if each.opname.startswith("CALL")]
+    for mark in _loading(code, name):
+        own = (each for each in calls if each.offset > mark.offset and _start(each) <= _start(mark))
+        spans.setdefault(_start(mark), range(mark.offset, next(own, mark).offset))
+    place = sum(start < _end(code, call) for start in spans) - 1
+    return None if place < 0 else ([_words(code, spans[start]) for start in sorted(spans)], place)
 
 
 @cache
@@ -126,15 +171,18 @@ def _words(code: CodeType, body: range) -> list[int]:
     words = {
         word
         for each in _instructions(code)
-        if each.offset in body and each.opname.startswith(("LOAD_", "STORE_"))
-        for word in (each.argval if type(each.argval) is tuple else [each.argval])
+        if each.offset in body and each.opname.startswith(("LOAD_", "STORE_", "BINARY_OP"))
+        for word in _operands(each)
         if type(word) in (str, int, float)
     }
     return sorted({crc32(ascii(word).encode()) % 2**16 for word in words})
 
 
-def _likeness(one: list[int], other: list[int]) -> float:
-    return len(set(one) & set(other)) / (len(set(one) | set(other)) or 1)
+def _is_closest(body: list[int], match: list[int], others: list[list[int]]) -> bool:
+    def likeness(other: list[int]) -> float:
+        return len(set(body) & set(other)) / (len(set(body) | set(other)) or 1)
+
+    return likeness(match) == max(map(likeness, others))
 
 
 # Who takes its items?
@@ -143,20 +191,27 @@ def _likeness(one: list[int], other: list[int]) -> float:
 class Reader(NamedTuple):
     """The ``for`` statement that takes a loop's items through wrappers."""
 
+    thread: int
     frame_id: int
     code: CodeType
     lines: range
 
     def is_running(self) -> bool:
+        is_here = threading.get_ident() == self.thread
         return any(
             id(frame) == self.frame_id
             and frame.f_code is self.code
             and frame.f_lineno in self.lines
-            for frame in _up(sys._getframe(1))
+            for frame in _up(sys._getframe(1) if is_here else sys._current_frames()[self.thread])
         )
 
 
 _takes_one_at_a_time: dict[object, bool] = {}
+
+
+def is_same_asker(one: tuple[CodeType, int], other: tuple[CodeType, int]) -> bool:
+    # Once Python 3.12 has optimised an instruction, a frame may point just behind its start.
+    return one == other or _instruction_at(*one) is _instruction_at(*other)
 
 
 def is_direct(opener: FrameType) -> bool:
@@ -180,7 +235,7 @@ def reader_of(items: object, opened_by: object, asker: FrameType) -> Reader | No
         _takes_one_at_a_time[path] = _has_only_plain_wrappers([items, *frames[:-1]])
     if not _takes_one_at_a_time[path]:
         return None
-    return Reader(id(frame), frame.f_code, _lines_of(frame.f_code, turn))
+    return Reader(threading.get_ident(), id(frame), frame.f_code, _lines_of(frame.f_code, turn))
 
 
 def _has_only_plain_wrappers(wrapped: list[Any]) -> bool:
@@ -252,12 +307,18 @@ def _up(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _own_frames(frame: FrameType) -> list[FrameType]:
+    return list(itertools.takewhile(lambda each: each.f_code is not call_step.__code__, _up(frame)))
+
+
 class _Instruction:
     """As ``dis`` gives it, but hashable on every Python."""
 
     def __init__(self, found: dis.Instruction) -> None:
         self.opname, self.offset, self.argval = found.opname, found.offset, found.argval
         self.positions = found.positions
+        if found.opname == "BINARY_OP":
+            self.argval = found.argrepr
 
 
 @cache
@@ -279,6 +340,10 @@ def _positions(code: CodeType) -> list[Any]:
 def _loading(code: CodeType, *names: str) -> list[Any]:
     loads = (each for each in _instructions(code) if each.opname.startswith("LOAD_"))
     return [each for each in loads if "CONST" not in each.opname and each.argval in names]
+
+
+def _operands(instruction: Any) -> tuple[Any, ...]:
+    return instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
 
 
 def _start(instruction: Any) -> Position:

@@ -167,7 +167,7 @@ class Continuation:
             self.run = None
 
         end = f"The end of step {step.name!r}"
-        self.state.watch(run.leave_fast_path)
+        self.state.watch(run.before_state_change)
         try:
             if not step.is_one_transaction:
                 self._work(step, run, resumed)
@@ -317,6 +317,7 @@ class Continuation:
             committed()
             is_sent = False
 
+        self.threads.refuse_event_loop()
         self.store.connection.rollback_exc = None
         try:
             with self.store.transaction(answered):

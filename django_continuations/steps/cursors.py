@@ -1,18 +1,20 @@
 """A step's place in its work: a cursor that it moves by hand, or the positions of its loops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from django_continuations.exceptions import InvalidStepError
 from django_continuations.sources.base import Key, Plan, Source
-from django_continuations.steps.callers import Reader, Site
+from django_continuations.steps.callers import Level, Reader
 from django_continuations.steps.checkpoint import Record
 
 _ADVICE = (
     "Reach the same loops in the same order in every execution. Put them back as they were and "
-    "resume, or restart the job. Loops that each had a name= from the start may come and go."
+    "resume, or restart the job. Loops that each had a name= from the start may come and go. "
+    "If a plain loop goes around this one, use name= or make that a step.iterate() too."
 )
 
 
@@ -52,9 +54,11 @@ class LoopPlace(NamedTuple):
     """What a loop is known by when the job's code reaches it."""
 
     name: str | None
-    site: Site | None
+    site: list[Level] | None
     has_fixed_name: bool = False
     """Whether the name is written out in the code, and not worked out for each call."""
+    around: Sequence[list[str]] = ()
+    """What each ``for`` statement around the loop has in hand."""
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +74,8 @@ class LoopFrame:
     status: Status = Status.BETWEEN_ITEMS
     counted_key: Key | None = None
     """An abandoned item whose state and records are saved already."""
+    route: int | None = None
+    """A checksum of the helpers and plain ``for`` values that led to each loop up to this one."""
     inner: dict[Any, "Siblings"] = field(default_factory=dict)
     """By the item that contains them, so that no other item takes their positions."""
 
@@ -81,19 +87,22 @@ class LoopFrame:
     key: Key | None = None
     item: Any = None
     size: int = 1
+    undo_state: Callable[[], None] | None = None
+    """While the item of ``counted_key`` is done again, takes back its changes to the state."""
     records: list[Record] = field(default_factory=list)
 
     @classmethod
     def load(cls, saved: dict[str, Any]) -> "LoopFrame":
-        site = saved.get("written_at")
+        site = [Level(*level) for level in saved.get("written_in", ())]
         return cls(
             saved.get("id", saved["loop"]),
             saved["loop"],
-            LoopPlace(saved.get("name"), site and Site(*site), saved.get("fixed_name", False)),
+            LoopPlace(saved.get("name"), site or None, saved.get("fixed_name", False)),
             Plan(*saved["plan"]),
             Mark(saved["after"], saved["done"], saved.get("ahead", ())),
             Status.CLOSED if saved.get("closed") else Status.BETWEEN_ITEMS,
             saved.get("counted"),
+            saved.get("route"),
             {item: Siblings(loops) for item, loops in saved.get("inner", ())},
         )
 
@@ -101,9 +110,9 @@ class LoopFrame:
         """Return the position as it will be once ``moving`` is at ``mark``."""
         after, done, ahead = mark if self is moving else self.mark
         saved = {"loop": self.number, "plan": list(self.plan), "after": after, "done": done}
-        name, site, has_fixed_name = self.place
+        name, site, has_fixed_name, _ = self.place
         if site:
-            saved["written_at"] = list(site)
+            saved.update(written_in=[list(level) for level in site], route=self.route)
         if name is not None:
             saved.update(id=self.id, name=name, fixed_name=has_fixed_name)
         if ahead:
@@ -141,18 +150,24 @@ class LoopFrame:
     def label(self, key: Key) -> Any:
         return key if self.source is None or key is None else self.source.label(key)
 
-    def open(self, place: LoopPlace, number: int, source: Source[Any], method: str) -> None:
-        self.place, self.number, self.source, self.method = place, number, source, method
+    def open(
+        self, place: LoopPlace, number: int, route: int, source: Source[Any], method: str
+    ) -> None:
+        self.place, self.number, self.route = place, number, route
+        self.source, self.method = source, method
 
     def read_by(self, reader: Reader | None) -> None:
         self.reader = reader
+
+    def repeat_counted(self, undo_state: Callable[[], None]) -> None:
+        self.undo_state = undo_state
 
     def take(self, key: Key, size: int, item: Any) -> None:
         self.key, self.size, self.item, self.status = key, size, item, Status.IN_ITEM
         self.started_after = self.mark.after
 
     def move_to(self, mark: Mark, status: Status) -> None:
-        self.mark, self.status, self.counted_key = mark, status, None
+        self.mark, self.status, self.counted_key, self.undo_state = mark, status, None, None
         if self.inner:
             self.inner.pop(self.item_id, None)
 
@@ -162,6 +177,9 @@ class LoopFrame:
 
     def abandon(self) -> None:
         self.status = Status.ABANDONED
+        if self.undo_state and self.key == self.counted_key:
+            self.undo_state()
+            self.release_records()
 
     def count_abandoned_item(self, *, close: bool) -> None:
         self.counted_key = None if self.key == self.mark.after else self.key
@@ -182,7 +200,7 @@ class Siblings:
 
     def __init__(self, saved: dict[str, Any] | None = None) -> None:
         self.latest = LoopFrame.load(saved) if saved else None
-        self.reached = 0
+        self.reached = self._route = 0
         # None once a loop without a name has run.
         self._finished_names: dict[str, None] | None = {}
         # Half-done loops that a new one has come in front of.
@@ -207,11 +225,21 @@ class Siblings:
         return bool(self._overtaken) or (self.latest is not None and self.latest.source is None)
 
     def reach(
-        self, place: LoopPlace, source: Source[Any], method: str, plan: Callable[[Any], Plan]
+        self,
+        place: LoopPlace,
+        plain_from: int,
+        source: Source[Any],
+        method: str,
+        plan: Callable[[Any], Plan],
     ) -> LoopFrame | None:
-        """Begin or resume the next loop. Return None if an earlier execution got past it."""
+        """Begin or resume the next loop. Return None if an earlier execution got past it.
+
+        The first ``plain_from`` statements around it are an outer loop's, which checks them.
+        """
         number, name = self.reached, place.name
         self.reached += 1
+        way = [level.helper for level in place.site or ()], place.around[plain_from:]
+        self._route = crc32(ascii(way).encode(), self._route)
         if name in self._reached_names:
             raise InvalidStepError(f"The loop {name!r} was reached twice. Each needs its own name.")
         if name is not None:
@@ -223,15 +251,17 @@ class Siblings:
             loop = self._find_by_name(place, saved)
         elif saved and number < saved.number:
             return None
-        elif (loop := saved) and not _is_same_loop(place, saved.place):
-            raise _another_loop()
+        elif (loop := saved) and not _is_same_loop(place, self._route, saved):
+            raise InvalidStepError(
+                f"The saved position is in another loop than the one reached now. {_ADVICE}"
+            )
         if loop:
             source.verify(loop.plan)
         else:
             loop_id = number if name is None else name
             loop = LoopFrame(loop_id, number, place, plan(loop_id))
         self._make_latest(loop, name)
-        loop.open(place, number, source, method)
+        loop.open(place, number, self._route, source, method)
         return loop
 
     def refuse_unreached(self) -> None:
@@ -268,8 +298,11 @@ class Siblings:
                 self._finished_names[str(before.place.name)] = None
 
 
-def _is_same_loop(now: LoopPlace, saved: LoopPlace) -> bool:
-    return _is_written_alike(now, saved) if saved.name is None else now.name == saved.name
+def _is_same_loop(now: LoopPlace, route: int, saved: LoopFrame) -> bool:
+    if now.site and saved.route not in (None, route):
+        return False
+    name = saved.place.name
+    return _is_written_alike(now, saved.place) if name is None else now.name == name
 
 
 def _is_written_alike(now: LoopPlace, saved: LoopPlace) -> bool:
@@ -277,14 +310,8 @@ def _is_written_alike(now: LoopPlace, saved: LoopPlace) -> bool:
         # An item step has no site, and neither has a position from release 1.0.
         return True
     if now.site is None:
-        return len(saved.site.bodies) == 1
-    return now.site.is_same_loop(saved.site)
-
-
-def _another_loop() -> InvalidStepError:
-    return InvalidStepError(
-        f"The saved position is in another loop than the one reached now. {_ADVICE}"
-    )
+        return len(saved.site[0].bodies) == 1
+    return len(now.site) == len(saved.site) and all(map(Level.is_same, now.site, saved.site))
 
 
 class LoopStack:
@@ -327,11 +354,12 @@ class LoopStack:
                 left.abandon()
                 self.abandoned.append(left)
 
-    def leave_broken_off(self) -> None:
-        """Take off loops that were left unnoticed, since a variable still holds their iterator."""
+    def broken_off(self) -> LoopFrame | None:
+        """Return a loop that was left unnoticed, since a variable still holds its iterator."""
         for loop in self.open:
             if loop.reader and not loop.reader.is_running():
-                return self.leave(loop)
+                return loop
+        return None
 
     def return_to(self, loop: LoopFrame) -> None:
         if loop not in self.open:

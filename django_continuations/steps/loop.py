@@ -68,26 +68,14 @@ class ResumableLoop(Generic[Item]):
                 else:
                     loop.take(entry[0], entry[1] if is_batched else 1, item)
                     if entry[0] == loop.counted_key:
-                        yield from self._repeat_counted(loop)
-                    else:
-                        yield item
+                        run.repeat_counted(loop)
+                    yield item
                 run.check()
                 if run.loops.innermost is not loop:
                     run.loops.return_to(loop)
-                if find_reader and _asker() != first_asker:
+                if find_reader and not callers.is_same_asker(_asker(), first_asker):
                     raise self._reading_ahead()
                 run.checkpoint(run.next_move())
-
-    def _repeat_counted(self, loop: LoopFrame) -> Iterator[Item]:
-        """Hand out an item that was abandoned before. If it is again, it must not count twice."""
-        roll_back_state = self.run.state.savepoint()
-        try:
-            yield loop.item
-        except GeneratorExit:
-            if loop.status is Status.IN_ITEM and not self.run.continuation.halt:
-                roll_back_state()
-                loop.release_records()
-            raise
 
     def enter(self) -> LoopFrame | None:
         """Begin or resume the loop. Return None if an earlier execution got past it."""
@@ -95,7 +83,7 @@ class ResumableLoop(Generic[Item]):
         run.check(f"step.{self.method}()")
         if run.manual.is_used:
             raise run.mixed_cursors()
-        loops.leave_broken_off()
+        run.leave_broken_off()
         is_outermost = not loops.open
         siblings = loops.siblings()
         is_resuming = siblings.has_saved_loop_ahead
@@ -103,7 +91,8 @@ class ResumableLoop(Generic[Item]):
             run.before_loop()
         try:
             plan = self._plan if is_outermost else lambda loop_id: self.source.plan(count=False)
-            loop = siblings.reach(self.place, self.source, self.method, plan)
+            plain_from = 0 if is_outermost else len(loops.innermost.place.around) + 1
+            loop = siblings.reach(self.place, plain_from, self.source, self.method, plan)
         except BaseException as error:
             # The job may deal with a source that won't begin, but not drop a half-walked one.
             if is_resuming or isinstance(error, Interrupt):
@@ -134,7 +123,7 @@ class ResumableLoop(Generic[Item]):
             self.run.continuation.halt_with(error)
             raise
         finally:
-            self.run.loops.leave(loop)
+            self.run.leave_loop(loop)
             # The source may hold a file open.
             getattr(entries, "close", lambda: None)()
 
@@ -164,6 +153,6 @@ class ResumableLoop(Generic[Item]):
         )
 
 
-def _asker() -> tuple[Any, int | None]:
+def _asker() -> tuple[Any, int]:
     frame = sys._getframe(2)
     return frame.f_code, frame.f_lasti

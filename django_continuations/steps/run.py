@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -63,6 +63,9 @@ class StepRun:
         self.checkpoints_passed = 0
         self._has_ended = False
         self._handled_outside = sys.exception()
+        # While the step handles an error, saves leave out what the abandoned item has done.
+        self._holds_back_item = False
+        self._state_at_abandon: dict[str, Any] | None = None
 
         self._saved = entry
         self._unsaved: list[Record] = []
@@ -121,7 +124,7 @@ class StepRun:
     def completion(self) -> Checkpoint:
         """Return the step's last checkpoint, with all that it has done since the one before."""
         self.loops.top_level.refuse_unreached()
-        self.loops.leave_broken_off()
+        self.leave_broken_off()
         abandoned = self.loops.abandoned_records()
         move = Move([*self._lead_in, *abandoned, *self.loops.root.records])
         # Comparing would miss a nested value that gave way to an equal one of another type.
@@ -163,6 +166,7 @@ class StepRun:
     def add(self, record: Record) -> None:
         """Keep a record with the item in hand, to be saved once the position is past it."""
         self.refuse_after_end()
+        self.leave_broken_off()
         self.loops.innermost.records.append(record)
         self.needs_slow_path = True
 
@@ -171,7 +175,7 @@ class StepRun:
         loops = self.loops
         loop = loops.innermost
         records = loop.records
-        if loops.abandoned:
+        if loops.abandoned and not self._holds_back_item:
             records = [*loops.abandoned_records(), *records]
         if not loops.open:
             return Move(records, cursor, ends_item=True)
@@ -186,8 +190,9 @@ class StepRun:
             self._unsaved += move.records
             if move.ends_item:
                 self.loops.innermost.release_records()
-        if self.loops.abandoned:
+        if self.loops.abandoned and not self._holds_back_item:
             self.loops.forget_abandoned()
+            self._state_at_abandon = None
         if loop := move.loop:
             self.items_finished += move.mark.done - loop.mark.done or move.mark != loop.mark
             loop.move_to(move.mark, status)
@@ -221,7 +226,7 @@ class StepRun:
         def committed() -> None:
             nonlocal is_committed
             is_committed = True
-            self.state.accept(checkpoint.state)
+            self.state.accept(checkpoint.state, differs=self._holds_back_item)
             self.accept(made, status)
             self._lagging = None
             self.mark_saved(checkpoint)
@@ -230,7 +235,7 @@ class StepRun:
             with self.continuation.commit(committed) as about_to_commit:
                 yield
                 made = move()
-                checkpoint = self.propose(made, self.state.current())
+                checkpoint = self.propose(made, self._state_to_save())
                 self.save_in_transaction(checkpoint, made)
                 about_to_commit()
         except BaseException:
@@ -254,20 +259,54 @@ class StepRun:
 
     # What a break or an error has left
 
+    def leave_loop(self, loop: LoopFrame) -> None:
+        self.loops.leave(loop)
+        if self.loops.abandoned[-1:] == [loop] and not self.loops.open:
+            with suppress(InvalidValueError):
+                self._state_at_abandon = self._state_at_abandon or self.state.current()
+
+    def leave_broken_off(self) -> None:
+        if loop := self.loops.broken_off():
+            self.leave_loop(loop)
+
+    def repeat_counted(self, loop: LoopFrame) -> None:
+        """Begin an item that was abandoned before. If it is again, it must not count twice."""
+        roll_back_state, items_finished = self.state.savepoint(), self.items_finished
+
+        def undo_state() -> None:
+            # What the items of its inner loops have done since stands.
+            if self.items_finished == items_finished and not self._has_ended:
+                roll_back_state()
+
+        loop.repeat_counted(undo_state)
+
     def close_abandoned_loop(self) -> None:
         """At a checkpoint outside the loops, count the abandoned item, as the step has gone on."""
-        if loops := self.loops.abandoned:
+        if self.loops.abandoned:
             # The step may yet raise the error that it is handling, to have the item done again.
             is_handling = sys.exception() is not self._handled_outside
-            for loop in loops:
-                loop.count_abandoned_item(close=loop is loops[-1] and not is_handling)
-            self._accept_with_state(Move(self.loops.abandoned_records()), forced=True)
+            # A lagging snapshot can't tell the item's changes from those of the items before it.
+            self._holds_back_item = is_handling and not self._lagging
+            if not self._holds_back_item:
+                self._count_abandoned(close=not is_handling, forced=True)
 
     def before_loop(self) -> None:
         """Keep what the loop before did in its last item, since no resume goes back there."""
-        is_outermost = not self.loops.open
+        is_outermost, self._holds_back_item = not self.loops.open, False
         if is_outermost or self.loops.siblings().reached:
-            self._accept_with_state(Move(self.loops.abandoned_records()), forced=is_outermost)
+            self._count_abandoned(close=False, forced=is_outermost)
+
+    def _count_abandoned(self, *, close: bool, forced: bool) -> None:
+        loops = self.loops.abandoned
+        self._accept_with_state(Move(self.loops.abandoned_records()), forced=forced)
+        for loop in loops:
+            loop.count_abandoned_item(close=close and loop is loops[-1])
+
+    def _state_to_save(self) -> dict[str, Any]:
+        if not self._holds_back_item:
+            return self.state.current()
+        left = self._state_at_abandon
+        return self.state.changes_since(self.state.current() if left is None else left)
 
     def take_output_before_loop(self, *, is_new: bool) -> None:
         """Save what was written before a loop ahead of its items, and only the first time."""
@@ -303,6 +342,10 @@ class StepRun:
     def leave_fast_path(self) -> None:
         self.needs_slow_path = True
 
+    def before_state_change(self) -> None:
+        self.needs_slow_path = True
+        self.leave_broken_off()
+
     def end(self) -> None:
         self._has_ended = self.needs_slow_path = True
 
@@ -329,7 +372,9 @@ class StepRun:
             raise
 
     def _snapshot(self, forced: bool) -> None:
-        if self.continuation.store.state_bytes < LARGE_STATE_BYTES:
+        if self._holds_back_item:
+            self.state.accept(self._state_to_save(), differs=True)
+        elif self.continuation.store.state_bytes < LARGE_STATE_BYTES:
             self.state.accept(self.state.current())
         elif (began := monotonic()) >= self._next_snapshot or forced:
             self.state.accept(self.state.current())

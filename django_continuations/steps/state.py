@@ -26,11 +26,12 @@ class State(dict[Any, Any]):
     def watch(self, on_change: Callable[[], None] = _outside_step) -> None:
         self._on_change = on_change
 
-    def accept(self, snapshot: dict[Any, Any]) -> None:
+    def accept(self, snapshot: dict[Any, Any], *, differs: bool = False) -> None:
         """Make ``snapshot`` the state as of the latest checkpoint."""
         self.snapshot = snapshot
-        self._touched = False
-        self.may_differ = not serialization.SCALARS.issuperset(map(type, snapshot.values()))
+        self._touched = differs
+        is_flat = serialization.SCALARS.issuperset(map(type, snapshot.values()))
+        self.may_differ = differs or not is_flat
 
     def current(self) -> dict[Any, Any]:
         """Return a snapshot of the present contents: the latest one if it still holds."""
@@ -38,6 +39,12 @@ class State(dict[Any, Any]):
             snapshot: dict[Any, Any] = serialization.copy(dict(self))
             return snapshot
         return self.snapshot
+
+    def changes_since(self, earlier: dict[Any, Any]) -> dict[Any, Any]:
+        """Return the latest snapshot, with only the keys that have changed since ``earlier``."""
+        now = self.current()
+        kept = {key: old for key, old in self.snapshot.items() if key in now or key not in earlier}
+        return kept | {key: new for key, new in now.items() if earlier.get(key, ...) != new}
 
     def has_stayed(self, snapshot: dict[Any, Any]) -> bool:
         """Tell whether no change has been seen since ``snapshot`` was accepted."""

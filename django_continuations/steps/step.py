@@ -78,7 +78,7 @@ class Step:
     @property
     def idempotency_key(self) -> str:
         """Text that names this item to an outside API, the same in every execution."""
-        self._run.loops.leave_broken_off()
+        self._run.leave_broken_off()
         return self._keys.read(callers.calling_expression())
 
     @property
@@ -247,7 +247,7 @@ class Step:
 
     def _check(self, what: str) -> None:
         self._run.check(what)
-        self._run.loops.leave_broken_off()
+        self._run.leave_broken_off()
 
     def _add_rejection(self, reason: str, item: Any) -> None:
         reject_item_in_hand(self, reason, item)
@@ -265,7 +265,7 @@ class Step:
 
     def _place(self) -> list[tuple[Any, Any, int]]:
         """Return the loop's id, the item's id and its ordinal, for each item in hand."""
-        self._run.loops.leave_broken_off()
+        self._run.leave_broken_off()
         return [(loop.id, loop.item_id, loop.mark.done) for loop in self._run.loops.open]
 
     def _interrupt(self, interrupt: Interrupt, what: str | None) -> NoReturn:
@@ -290,7 +290,8 @@ class Step:
         if name is not None:
             name = check_name(name, "A loop")
         caller = sys._getframe(2)
-        place = LoopPlace(name, callers.site_of(caller), name in caller.f_code.co_consts)
+        is_fixed = name in caller.f_code.co_consts
+        place = LoopPlace(name, callers.site_of(caller), is_fixed, callers.values_around(caller))
         return ResumableLoop(self._run, method, source, read, _total(total), place)
 
 

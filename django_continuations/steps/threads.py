@@ -43,8 +43,7 @@ class ThreadGuard:
         self._owns_process = threading.current_thread() is threading.main_thread()
         connection_created.connect(_watch)
 
-    def block(self) -> AbstractContextManager[None]:
-        """Guard a step's transaction."""
+    def refuse_event_loop(self) -> None:
         if connections[self._connection.alias] is not self._connection:
             raise self._halt(
                 InvalidStepError(
@@ -53,6 +52,9 @@ class ThreadGuard:
                     "position. Close it before the transaction, or keep it in a thread of its own."
                 )
             )
+
+    def block(self) -> AbstractContextManager[None]:
+        """Guard a step's transaction."""
         outer = _current.get()
         return nullcontext() if outer and outer.is_dry_run else self._guard(is_dry_run=False)
 

@@ -259,3 +259,29 @@ def test_a_commit_that_a_deferred_constraint_refuses_can_be_skipped(one_step):
 
     assert (run_out(job).status, job.state, Book.objects.count()) == ("succeeded", {"n": 2}, 2)
     assert [skip.key for skip in job.skipped()] == [1]
+
+
+@really_commits
+@pytest.mark.parametrize("is_one_transaction", [False, True])
+def test_set_rollback_fails_the_job_with_its_name_and_passes_nothing(one_step, is_one_transaction):
+    @one_step(atomic=is_one_transaction)
+    def job(self, step):
+        with nullcontext() if is_one_transaction else step.atomic(cursor=1):
+            trace("undone")
+            transaction.set_rollback(True)
+
+    assert "as by set_rollback(True)" in failure(job)
+    assert (traces(), job.cursor, job.completed_steps) == ([], None, [])
+
+
+def test_set_rollback_in_an_inner_block_undoes_only_that_block(one_step):
+    @one_step
+    def job(self, step):
+        with step.atomic(cursor=1):
+            trace("kept")
+            with transaction.atomic():
+                trace("undone")
+                transaction.set_rollback(True)
+
+    finish(job)
+    assert traces() == ["kept"]

@@ -5,6 +5,7 @@ from django.db import OperationalError
 
 from django_continuations.testing import crash_during_step, interrupt_during_step
 from tests.steps.jobs import Flaky, failure, finish, make_rows, outcomes, run_once, run_out
+from tests.steps.source import compiled
 from tests.testapp.models import Row
 
 
@@ -104,6 +105,23 @@ def test_a_key_that_two_items_would_share_is_refused(one_step, walk):
     make_rows(2)
 
     assert "would share one" in failure(one_step(lambda self, step: walk(step)))
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize("warm_up", range(0, 12, 2))
+@pytest.mark.parametrize("read", ["step.idempotency_key", "getattr(step, 'idempotency_key')"])
+def test_two_items_of_a_batch_never_share_a_key_as_python_optimises_the_code(
+    one_step, warm_up, read
+):
+    keys = []
+    body = f"""
+        for (size,) in step.batches([1] * {warm_up} + [2], size=1):
+            for _ in range(size):
+                keys.append({read})
+    """
+
+    assert "would share one" in failure(one_step(compiled(body, keys=keys)))
+    assert len(set(keys)) == len(keys) == warm_up + 1
 
 
 def test_an_item_may_read_its_key_again_to_retry_a_call(one_step):

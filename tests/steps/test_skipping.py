@@ -1,10 +1,12 @@
 """Bad items are recorded, each once, and the job goes on."""
 
 from contextlib import suppress
+from random import Random
 
 import pytest
 from django.core.exceptions import ValidationError
-from django.db import OperationalError
+from django.db import DatabaseError, OperationalError, connection
+from django.test.utils import CaptureQueriesContext
 
 from django_continuations import CheckpointError, Csv
 from django_continuations.testing import crash_during_step, interrupt_during_step
@@ -161,3 +163,116 @@ def around_a_loop(step):
 )
 def test_skipping_that_would_lose_work_is_refused(one_step, misuse, message):
     assert message in failure(one_step(lambda self, step: misuse(step)))
+
+
+REFUSING_TRIGGER = {
+    "postgresql": [
+        "CREATE FUNCTION pg_temp.refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+        "IF new.text = 'bad' THEN RAISE EXCEPTION 'no'; END IF; RETURN new; END $$",
+        "CREATE TRIGGER refuse BEFORE INSERT ON notes FOR EACH ROW "
+        "EXECUTE FUNCTION pg_temp.refuse()",
+    ],
+    "mysql": [
+        "CREATE TRIGGER refuse BEFORE INSERT ON notes FOR EACH ROW "
+        "IF new.text = 'bad' THEN SIGNAL SQLSTATE '45000'; END IF"
+    ],
+    "sqlite": [
+        "CREATE TRIGGER refuse BEFORE INSERT ON notes WHEN new.text = 'bad' "
+        "BEGIN SELECT abs(-9223372036854775808); END"
+    ],
+}
+
+
+def execute(sql, *params):
+    with connection.cursor() as cursor:
+        cursor.execute(sql, params or None)
+        return cursor.description and [row[0] for row in cursor.fetchall()]
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(
+    ("statements", "bad"),
+    [
+        pytest.param(None, "bad", id="trigger"),
+        pytest.param(
+            ["CREATE INDEX ON notes (text)"],
+            Random(0).randbytes(4000).hex(),
+            id="too long for an index",
+            marks=pytest.mark.databases("postgresql"),
+        ),
+        pytest.param(
+            ["ALTER TABLE notes CONVERT TO CHARACTER SET utf8mb3"],
+            "\N{GRINNING FACE}",
+            id="emoji in utf8mb3",
+            marks=pytest.mark.databases("mariadb"),
+        ),
+    ],
+)
+def test_bad_data_is_skipped_whatever_the_driver_calls_its_error(one_step, statements, bad):
+    @one_step
+    def job(self, step):
+        for text in step.iterate(["a", bad, "c"]):
+            with step.skipping(DatabaseError), step.atomic():
+                execute("INSERT INTO notes VALUES (%s)", text)
+
+    execute("CREATE TABLE notes (text text)")
+    try:
+        for statement in statements or REFUSING_TRIGGER[connection.vendor]:
+            execute(statement)
+        assert [skip.key for skip in finish(job).skipped()] == [1]
+        assert (execute("SELECT text FROM notes ORDER BY 1"), job.errors.count()) == (["a", "c"], 0)
+    finally:
+        execute("DROP TABLE notes")
+
+
+@pytest.mark.databases("postgresql", "mariadb")
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("fault", ["timeout", "lost connection"])
+def test_a_real_passing_fault_is_retried_and_not_skipped(one_step, fault):
+    statement = {
+        ("postgresql", "timeout"): "SET LOCAL statement_timeout = 1; SELECT pg_sleep(30)",
+        ("postgresql", "lost connection"): "SELECT pg_terminate_backend(pg_backend_pid())",
+        ("mysql", "timeout"): "SET STATEMENT max_statement_time = 0.01 FOR "
+        "SELECT SUM(seq * seq) FROM seq_1_to_9000000000",
+        ("mysql", "lost connection"): "KILL CONNECTION_ID()",
+    }[connection.vendor, fault]
+
+    @one_step
+    def job(self, step):
+        for item in step.iterate([0]):
+            with step.skipping(Exception), step.atomic():
+                trace(item) if step.resumed else execute(statement)
+
+    assert (list(finish(job).skipped()), job.errors.count(), traces()) == ([], 1, ["0"])
+
+
+@pytest.mark.parametrize("method", ["batches", "querysets"])
+def test_a_skip_in_a_batch_names_the_range_or_the_item_that_it_is_given(one_step, method):
+    rows = make_rows(4)
+
+    @one_step
+    def job(self, step):
+        for batch in getattr(step, method)(Row.objects.all(), size=2):
+            for row in batch:
+                with step.skipping(ZeroDivisionError, item=row if row.value < 2 else None):
+                    1 / (row.value % 2)
+
+    assert [skip.key for skip in finish(job).skipped()] == [
+        rows[0].pk,
+        {"after": rows[1].pk, "through": rows[3].pk},
+    ]
+
+
+def test_thousands_of_skips_are_saved_in_a_few_statements(one_step):
+    @one_step
+    def job(self, step):
+        for batch in step.batches(range(2000), size=2000):
+            for item in batch:
+                with step.skipping(KeyError, limit=None, item=item):
+                    raise KeyError(item)
+            self.pause()
+
+    with CaptureQueriesContext(connection) as queries:
+        assert run_once(job).status == "paused"
+    assert len(queries) < 100
+    assert [skip.key for skip in job.skipped()] == list(range(2000))
