@@ -163,7 +163,7 @@ def test_parts_go_when_they_are_joined_and_files_with_their_job(one_step, monkey
     assert not FileChunk.objects.exists()
 
 
-FORMULAS = ["=1+1", "+49 30", "-a", "@A1", "\t=1", " =1", "\r=1", "'=1", "-1+1"]
+FORMULAS = ["=1+1", "+49 30", "-a", "@A1", "\t=1", " =1", "\r=1", "'=1", "-1+1", "\uff1d1"]
 
 
 def test_no_cell_of_a_csv_file_is_a_formula_and_it_reads_back_as_written(one_step):

@@ -34,9 +34,10 @@ def rezipped(data, name, change):
     [
         "sku,unit_price\nA,5\n",
         "Prices, May\n\nUNIT PRICE;Note;Article No.;valid from\n5;x; A ;\n",
+        "Article No*,unit-price:\nA,5\n",
         workbook(["Prices"], [], [None, "Article\nno.", "Unit price"], [None, "A", 5, "a note"]),
     ],
-    ids=["names", "labels", "workbook"],
+    ids=["names", "labels", "punctuation", "workbook"],
 )
 def test_columns_are_found_by_name_or_label(content):
     assert read(content, form=PriceRow) == [ROW]
@@ -46,6 +47,28 @@ def test_a_required_column_must_be_there_and_columns_can_require_another():
     assert "missing ['unit_price']" in refusal("sku,cost\nA,5\n", form=PriceRow)
     options = {"form": PriceRow, "columns": ["Valid from"]}
     assert "missing ['Valid from']" in refusal("sku,unit_price\nA,5\n", **options)
+
+
+@pytest.mark.parametrize("title", ["valid_form", "Valid from (date)", "Vaild from"])
+def test_a_misspelt_optional_column_is_not_read_as_empty(title):
+    message = refusal(f"sku,unit_price,{title}\nA,5,2026-03-04\n", form=PriceRow)
+    assert f"has {title!r}, but no column 'valid_from'" in message
+
+
+def test_an_unlike_column_is_ignored_and_punctuation_still_tells_fields_apart():
+    assert read("sku,unit_price,valid_to\nA,5,2026-03-04\n", form=PriceRow) == [ROW]
+
+    class Grades(forms.Form):
+        lower = forms.CharField(label="A-")
+        upper = forms.CharField(label="A", required=False)
+
+    assert read("A-\nx\n", form=Grades) == [{"lower": "x", "upper": ""}]
+
+
+def test_a_fuller_header_further_down_does_not_hide_the_rows_above_it():
+    first, *later = read("sku,unit_price\nA,5\nsku,unit_price,valid_from\nB,6,\n", form=PriceRow)
+    assert first == ROW
+    assert ["too many cells" in reason for reason in later] == [True, True]
 
 
 def test_rows_that_are_no_data_are_refused_with_the_reason():
@@ -58,6 +81,7 @@ def test_rows_that_are_no_data_are_refused_with_the_reason():
         "D,5,",
         "sku,unit_price",
         "Total (EUR):,5",
+        "Sub total EUR,5",
     ]
     assert read("\n".join(lines), form=PriceRow) == [
         "sku: This field is required. unit_price: Enter a number.",
@@ -66,6 +90,7 @@ def test_rows_that_are_no_data_are_refused_with_the_reason():
         "The row has too many cells: 3, where the header has 2.",
         "The row has too many cells: 3, where the header has 2.",
         "The row repeats the header.",
+        "This is a row of totals.",
         "This is a row of totals.",
     ]
 
@@ -156,6 +181,7 @@ SMALL = workbook(["sku", "unit_price"], ["A", 5])
 UNREADABLE = {
     "empty": (b"", "it is empty"),
     "empty sheet": (workbook(), "it is empty"),
+    "cover sheet": (workbook(["Read me"]), "Only the sheet 'Sheet' is read"),
     "header": (b"sku,unit_price\n", "no valid row: it has only a header"),
     "all bad": (b"sku,unit_price\nA,x\nB,y\n", "all 2 were refused. Line 2: unit_price: Enter"),
     "cp1252": (b"sku,unit_price\nA,5\n\xe9,5\n", "line 3 has an unreadable character"),

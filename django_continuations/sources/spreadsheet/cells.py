@@ -6,7 +6,8 @@ import re
 # XML has no such character, so no text from a workbook starts with it.
 TYPED = "\x01"
 
-_FORMULA = r"['\s]*[-=+@]|'*[\t\r]"
+# Excel in East Asia also takes the full-width signs.
+_FORMULA = r"['\s]*[-=+@\uff0d\uff1d\uff0b\uff20]|'*[\t\r]"
 _NEEDS_GUARD = re.compile(rf"(?!-\d+([.,]\d+)?([eE][-+]?\d+)?\Z)(?:{_FORMULA})")
 _GUARDED = re.compile(rf"'(?:{_FORMULA})")
 

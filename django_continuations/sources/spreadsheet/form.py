@@ -13,8 +13,14 @@ from django.utils import formats
 
 from django_continuations.sources.base import NoItem
 from django_continuations.sources.spreadsheet.cells import TYPED, plain, trimmed
-from django_continuations.sources.spreadsheet.layout import Column, fold
-from django_continuations.sources.spreadsheet.notation import DATES, NUMBERS, Notations, read_time
+from django_continuations.sources.spreadsheet.layout import Column, fold, fold_loosely
+from django_continuations.sources.spreadsheet.notation import (
+    CURRENCY,
+    DATES,
+    NUMBERS,
+    Notations,
+    read_time,
+)
 
 FormClass = Callable[..., forms.BaseForm]
 
@@ -25,7 +31,8 @@ _ANSWERS = {
     **dict.fromkeys(["não", "falso", "nee", "nej", "onwaar"], False),
 }
 _TOTAL = re.compile(
-    r"((grand |sub-?)?totals?|sum|(gesamt)?summe|gesamt|totaa?le?)( ?\(.*\))? ?:?", re.IGNORECASE
+    r"(?i:(grand |sub[- ]?)?totals?|sum|(gesamt|zwischen)?summe|gesamt|totaa?le?)"
+    rf"( ?\(.*\)| {CURRENCY})?[-\u2013: ]*"
 )
 
 
@@ -37,11 +44,20 @@ class RowForm:
 
     def columns(self) -> list[Column]:
         """A column goes by its field's name or label, unless that is another field's name."""
-        taken = set(map(fold, self._fields))
+        spellings = {
+            name: [
+                spell(title)
+                for spell in (fold, fold_loosely)
+                for title in (name, str(field.label or name))
+            ]
+            for name, field in self._fields.items()
+        }
         columns = []
         for name, field in self._fields.items():
-            others = (fold(name.replace("_", " ")), fold(str(field.label or "")))
-            names = (fold(name), *(other for other in others if other and other not in taken))
+            others = [names for other, names in spellings.items() if other != name]
+            # Nor may two fields come to share a column through the loss of their punctuation.
+            taken = {each for own, _, *loose in others for each in (own, *loose)} - {fold(name)}
+            names = tuple(each for each in spellings[name] if each.strip() and each not in taken)
             columns.append(Column(name, names, field.required and not field.disabled))
         return columns
 

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
@@ -17,11 +18,13 @@ _SAMPLE_RECORDS = 50
 
 # Excel's hint, which a spreadsheet that saves the file again may quote or pad.
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\s]*', re.IGNORECASE)
+_PUNCTUATION = re.compile(r"[-_:*\u200b\ufeff]|\.(?!\d)")
+_REMARK = re.compile(r"[(\[].*")
 _TITLE_ADVICE = "If there are title rows above the header, pass columns=[...] to find it."
 
 
 class Column(NamedTuple):
-    """A column to look for, under any of some folded names."""
+    """A column to look for, under the first of some names from ``fold`` or ``fold_loosely``."""
 
     key: str
     names: tuple[str, ...]
@@ -50,11 +53,11 @@ class Layout(NamedTuple):
 
     def positions(self, columns: Sequence[Column]) -> dict[str, int]:
         """Map each key of a row to the index of its field. With no columns, each name is a key."""
-        names = [fold(name) for name in self.header] if columns else self.names
-        counts = Counter(names)
-        indexes = {name: index for index, name in enumerate(names)}
+        spellings = _spellings(self.header) if columns else list(enumerate(self.names))
+        counts = Counter(name for _, name in spellings)
+        indexes = {name: index for index, name in spellings}
         positions = {}
-        for column in columns or [Column(name, (name,)) for name in names if name]:
+        for column in columns or [Column(name, (name,)) for name in self.names if name]:
             name = next((name for name in column.names if name in indexes), None)
             if name is None:
                 continue
@@ -65,6 +68,23 @@ class Layout(NamedTuple):
                 )
             positions[column.key] = indexes[name]
         return positions
+
+    def refuse_misspelt(self, columns: Sequence[Column]) -> None:
+        """Refuse a title that resembles an absent column's, whose values would read as empty."""
+        positions = self.positions(columns)
+        unused = {
+            _bare(_REMARK.sub("", title)): title
+            for index, title in enumerate(self.names)
+            if index not in positions.values()
+        }
+        for column in (column for column in columns if column.key not in positions):
+            for name in column.names:
+                if close := get_close_matches(_bare(name), unused, 1, 0.8):
+                    raise csv.Error(
+                        f"the header on line {self.place[0]} has {unused[close[0]]!r}, but no "
+                        f"column {column.key!r}. If they are the same, rename it. If not, remove "
+                        f"it, or add the column {column.key!r}."
+                    )
 
     def check(self, records: Iterator[Record], columns: Sequence[Column]) -> tuple[int, int]:
         """Refuse any record that doesn't fit. Return the count, and the last record's line."""
@@ -111,6 +131,19 @@ def fold(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().split()).strip('"')
 
 
+def fold_loosely(name: str) -> str:
+    """Also drop its punctuation. The space keeps it from equalling any result of ``fold``."""
+    return f" {_bare(name)}"
+
+
+def _bare(name: str) -> str:
+    return _PUNCTUATION.sub("", fold(name))
+
+
+def _spellings(header: list[str]) -> list[tuple[int, str]]:
+    return [(i, spell(title)) for i, title in enumerate(header) for spell in (fold, fold_loosely)]
+
+
 def find_layout(records: Records, columns: Sequence[Column], delimiter: str | None) -> Layout:
     line, start = records.first_line()
     if hint := _SEP_LINE.fullmatch(line):
@@ -150,12 +183,12 @@ def _first_records(records: Records, start: Place, delimiters: str) -> list[Layo
 def _headers_naming(
     columns: Sequence[Column], records: Records, start: Place, delimiters: str
 ) -> list[Layout]:
-    """Return, for each delimiter that has one, the header with the most of the columns."""
+    """Return, for each delimiter that has one, the first header with the required columns."""
     matches = []
     for delimiter in delimiters:
         best = None
         for layout in _candidates(records, start, delimiter):
-            names = set(map(fold, layout.header))
+            names = {name for _, name in _spellings(layout.header)}
             absent = [column for column in columns if names.isdisjoint(column.names)]
             missing = [column.key for column in absent if column.is_required]
             if len(absent) == len(columns):
@@ -163,7 +196,8 @@ def _headers_naming(
             rank = (len(missing), len(absent), -layout.width if missing else 0)
             if best is None or rank < best[0]:
                 best = rank, missing, layout
-            if not absent:
+            # One name alone may be a title. Passing a real header would drop the rows under it.
+            if not absent or (not missing and len(columns) - len(absent) > 1):
                 break
         matches += [best] if best else []
     if not matches:

@@ -15,15 +15,17 @@ from django.utils.dates import MONTHS
 # A text's value in each of two notations, in Python's spelling. None where it has none.
 Readings = tuple[str | None, str | None]
 
-_CURRENCY = (
+CURRENCY = (
     r"(?:[A-Z]{0,2}\$|[¢£¥\u20a0-\u20c0]|kr\.?|Fr\.|zł|Kč|Ft"
     r"|AUD|BRL|CAD|CHF|CNY|CZK|DKK|EUR|GBP|HUF|INR|JPY|MXN|NOK|NZD|PLN|SEK|USD|ZAR)"
 )
 _AMOUNT = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-+])? ?{_CURRENCY}? ?(?P<inner_sign>[-+])?"
+    rf"(?:{CURRENCY} *(?=\())?(?P<open>\()?(?P<sign>[-+])? ?(?:{CURRENCY} *)?(?P<inner_sign>[-+])?"
     rf"(?P<digits>[.,]?\d(?:[\d.,' ]{{0,80}}\d)?)(?P<exponent>[eE][-+]?\d{{1,3}})?"
-    rf"(?P<last_sign>-)? ?{_CURRENCY}?(?(open)\))"
+    rf"(?:[.,]--?|(?P<last_sign>-))? ?{CURRENCY}?(?(open)\))"
 )
+# As Excel's accounting format shows it.
+_ZERO_AMOUNT = re.compile(rf"{CURRENCY} *-|- *{CURRENCY}")
 _LOOKALIKES = str.maketrans("\u2212\u2013\u2019\xa0\u202f\u2009", "--'   ") | {
     # Full-width forms of ASCII.
     code: code - 0xFEE0
@@ -46,7 +48,7 @@ def read_number(text: str) -> Readings:
         return text, text
     found = _AMOUNT.fullmatch(text if text.isascii() else text.translate(_LOOKALIKES))
     if not found:
-        return None, None
+        return ("0", "0") if _ZERO_AMOUNT.fullmatch(text) else (None, None)
     signs = [sign for sign in found.group("open", "sign", "inner_sign", "last_sign") if sign]
     if len(signs) > 1:
         return None, None

@@ -79,13 +79,19 @@ class Spreadsheet(RowFile[dict[str, Any]]):
         return workbook.SheetRecords(self._copy[1])
 
     def _layout(self, records: Records) -> Layout:
-        return find_layout(records, self._wanted, "," if self._copy else self.delimiter)
+        if not self._copy:
+            return super()._layout(records)
+        try:
+            return find_layout(records, self._wanted, ",")
+        except csv.Error as error:
+            raise csv.Error(f"{error} Only the sheet {self._copy[1].title!r} is read.") from None
 
     def _reading(self, layout: Layout) -> tuple[Any, ...]:
         copied = (self._copy[1].title, self._copy[1].fingerprint) if self._copy else ()
         return (*super()._reading(layout), *copied)
 
     def _survey(self, records: Records, layout: Layout) -> tuple[int, int, dict[str, Any]]:
+        layout.refuse_misspelt(self._wanted)
         total, last_line, findings = self._examine(records, layout)
         read, reason = self._reader(records, layout, findings), "it has only a header."
         for count, (place, fields) in enumerate(layout.body(records)):
