@@ -154,6 +154,10 @@ class ProgressStore:
     def save_soon(self) -> None:
         self.saved_at = float("-inf")
 
+    def extend_time_slice(self, seconds: float) -> None:
+        if self._slice_ends is not None:
+            self._slice_ends += seconds
+
     def reason_to_stop(self, advanced: bool) -> Reason | None:
         if self.is_replaced:
             return Reason.REPLACED

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from django_continuations.exceptions import Interrupt, InvalidStepError
@@ -89,6 +90,7 @@ class ResumableLoop(Generic[Item]):
         is_resuming = siblings.has_saved_loop_ahead
         if not is_resuming or loops.abandoned:
             run.before_loop()
+        began = monotonic()
         try:
             plan = self._plan if is_outermost else lambda loop_id: self.source.plan(count=False)
             plain_from = 0 if is_outermost else len(loops.innermost.place.around) + 1
@@ -101,6 +103,8 @@ class ResumableLoop(Generic[Item]):
         run.take_output_before_loop(is_new=not is_resuming)
         if is_outermost:
             run.hold_lead_in()
+            # Or a source that is slow to open would get one item done in each execution.
+            run.continuation.store.extend_time_slice(monotonic() - began)
         if loop is None or loop.status is Status.CLOSED:
             return None
         if is_outermost and not is_resuming:

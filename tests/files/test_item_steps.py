@@ -1,5 +1,6 @@
 """Spreadsheets and outputs in item steps, where items roll back together or finish out of turn."""
 
+import time
 from threading import Event
 
 import pytest
@@ -7,8 +8,12 @@ from django.core.files.base import ContentFile
 from django.db import IntegrityError
 
 from django_continuations import Spreadsheet
+from django_continuations.execution import store
 from django_continuations.models import OutputPart
+from django_continuations.sources.spreadsheet import workbook as workbook_module
+from django_continuations.steps import loop
 from django_continuations.testing import assert_resumable
+from tests.files.reading import workbook
 from tests.steps.jobs import Flaky, failure, finish
 from tests.testapp.models.shop import Product
 
@@ -71,3 +76,18 @@ def test_a_row_that_is_worked_on_again_is_written_once(enqueued):
             step.output("a.csv", columns=["price"]).writerow([product.price])
 
     assert lines(finish(job), "a.csv") == ["price", "10.00", "4.00"]
+
+
+def test_unpacking_a_workbook_does_not_use_up_the_time_slice(enqueued, monkeypatch):
+    unpack, hours = workbook_module._copy, []
+    monkeypatch.setattr(workbook_module, "_copy", lambda *args: hours.append(1) or unpack(*args))
+    for module in (loop, store):
+        monkeypatch.setattr(module, "monotonic", lambda: time.monotonic() + 3600 * len(hours))
+
+    @enqueued
+    def job(self):
+        @self.step(each=Spreadsheet(ContentFile(workbook(["n"], [1], [2], [3]))))
+        def load(row):
+            self._continuation.request_flush()
+
+    assert finish(job).executions.count() == 1

@@ -1,9 +1,6 @@
 """A loop's items are taken one at a time by a single `for` statement, or the job is refused."""
 
-import collections
-import heapq
 import itertools
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
