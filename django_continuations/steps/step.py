@@ -21,6 +21,7 @@ from django_continuations.exceptions import (
     UnadvanceableCursorError,
 )
 from django_continuations.sources.base import Source
+from django_continuations.sources.queryset.listed import InstanceList, holds_instances
 from django_continuations.sources.queryset.source import QuerySetSource
 from django_continuations.sources.sequence import SequenceSource
 from django_continuations.steps import callers
@@ -298,7 +299,9 @@ class Step:
 def as_source(source: Any) -> Source[Any]:
     if isinstance(source, Source):
         return source
-    return QuerySetSource(source) if isinstance(source, QuerySet) else SequenceSource(source)
+    if isinstance(source, QuerySet):
+        return QuerySetSource(source)
+    return InstanceList(source) if holds_instances(source) else SequenceSource(source)
 
 
 def _wait_seconds(what: str, duration: Duration) -> float:

@@ -65,6 +65,12 @@ def test_a_rollback_drops_its_commit_hooks():
     assert watch.is_rolled_back
 
 
+@pytest.mark.django_db
+def test_an_instance_holds_its_prefetched_rows():
+    book = Book.objects.create(shelf=Shelf.objects.create())
+    assert internals.prefetched_lists(Shelf.objects.prefetch_related("books").get()) == [[book]]
+
+
 def test_a_save_of_one_table_takes_the_same_arguments():
     assert tuple(signature(Model._save_table).parameters)[1:] == internals.SAVE_TABLE_PARAMETERS
 

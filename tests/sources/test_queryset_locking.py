@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 from django.db import OperationalError, connection, connections, transaction
-from django.db.models import Count, F
+from django.db.models import Count, F, Model
 from django.db.models.functions import Random
 from django.db.models.signals import post_init
 
@@ -202,6 +202,20 @@ def test_attributes_that_a_model_sets_for_itself_are_not_refreshed(atlas):
     finally:
         post_init.disconnect(track, Book)
     assert (row.rank, row.tracker[0] is row) == (2, True)
+
+
+def test_a_model_that_tracks_its_changes_sees_only_the_jobs(monkeypatch):
+    def refresh_from_db(self, *args, **kwargs):
+        Model.refresh_from_db(self, *args, **kwargs)
+        self.unchanged = self.rank, self.title
+
+    Book.objects.create(title="old")
+    source, row = read_one(books)
+    monkeypatch.setattr(Book, "refresh_from_db", refresh_from_db)
+    row.title = "job"
+    books.update(rank=2)
+    source.refresh([row])
+    assert (row.unchanged, row.rank, row.title) == ((2, "old"), 2, "job")
 
 
 def test_copies_and_pickles_of_an_instance_are_plain(atlas):

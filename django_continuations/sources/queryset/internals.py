@@ -290,6 +290,13 @@ def cached_relations(instance: Model) -> dict[str, Any]:
     return instance._state.fields_cache
 
 
+def prefetched_lists(instance: Model) -> list[list[Any]]:
+    """Return the lists of instances that ``prefetch_related()`` left, with ``to_attr`` or not."""
+    querysets = getattr(instance, "_prefetched_objects_cache", {}).values()
+    values = (*vars(instance).values(), *(each._result_cache for each in querysets))
+    return [each for each in values if type(each) is list and each and isinstance(each[0], Model)]
+
+
 def settle_relations(instance: Any, fields: list[Any]) -> None:
     """Take the keys of related instances that have been saved since, and refuse unsaved ones."""
     instance._prepare_related_fields_for_save("save", fields)
@@ -317,6 +324,11 @@ def after_reload(model: type[Model], callback: Callable[[Model, Any], None]) -> 
     _wrap(model, "refresh_from_db", report)
 
 
+def overrides_reload(model: type[Model]) -> bool:
+    methods = (vars(each).get("refresh_from_db") for each in model.__mro__ if each is not Model)
+    return any(getattr(method, "stands_in_for", method) for method in methods)
+
+
 def around_write(model: Any, before: Callable[..., Any], after: Callable[..., None]) -> None:
     """Report each ``save()``, between its signals, as the instance, database and ``update_fields``.
 
@@ -342,17 +354,19 @@ def around_write(model: Any, before: Callable[..., Any], after: Callable[..., No
 
 
 def _wrap(model: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Send a model's method through ``wrapper``, once, keeping what subclasses put beneath it."""
+    """Send a model's method through ``wrapper``, for the instances that a loop has read."""
     own = vars(model).get(name)
-    if getattr(getattr(model, name), "is_watched_by_loops", False):
+    if hasattr(getattr(model, name), "stands_in_for"):
         return
 
     @wraps(getattr(model, name))
     def method(self: Model, *args: Any, **kwargs: Any) -> Any:
         original = own.__get__(self, type(self)) if own else getattr(super(model, self), name)
+        if not hasattr(self._state, "snapshot"):
+            return original(*args, **kwargs)
         return wrapper(original, self, *args, **kwargs)
 
-    vars(method)["is_watched_by_loops"] = True
+    vars(method)["stands_in_for"] = own
     setattr(model, name, method)
 
 

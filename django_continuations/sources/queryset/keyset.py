@@ -1,6 +1,6 @@
 """SQL for "the rows between these two keys", in forms that an index can seek to."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -150,8 +150,8 @@ class KeyRange(NamedTuple):
 class Keyset:
     """A total order, and the queries for ranges of it."""
 
-    def __init__(self, terms: Sequence[Term]) -> None:
-        self._terms = terms
+    def __init__(self, terms: Sequence[Term], primary_key: Callable[[Key], Any]) -> None:
+        self._terms, self.primary_key = terms, primary_key
         self._backwards = [term.reversed() for term in terms]
         # MariaDB and MySQL seek through an OR, and would scan from the start of an equal prefix.
         self._prefers_or = terms[0].connection.vendor == "mysql"

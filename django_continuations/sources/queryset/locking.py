@@ -44,9 +44,9 @@ class Locker:
         ]
         if not held or self._is_view or not self.can_lock:
             return []
-        primary_key, related = self._ordering.primary_key, self._reader.builder.related
+        related = self._reader.builder.related
         page, places = self._read(self._any_row, [snapshot.key for _, snapshot in held])
-        gone, changed = [], {}
+        gone, changed = [], []
         for item, snapshot in held:
             snapshot.keep_edits(item)
             is_whole = snapshot.is_whole
@@ -54,44 +54,54 @@ class Locker:
                 if its_own := snapshots.find(other):
                     its_own.keep_edits(other)
                     is_whole &= its_own.is_whole
-            if (place := places.get(primary_key(snapshot.key))) is not None:
+            if (place := places.get(snapshot.key)) is not None:
                 if not is_whole or page.versions[place] != snapshot.version:
-                    changed[place] = item
+                    changed.append((place, item))
             # A join or an aggregate's filter can hide a row that is still there.
             elif fresh := self._plain_instance(item):
                 snapshots.merge(item, fresh, related)
             else:
                 gone.append(item)
         if changed:
-            latest = self._reader.build(page.pick(changed), prefetch=False)
-            for item, fresh in zip(changed.values(), latest, strict=True):
+            latest = self._reader.build(page.pick([n for n, _ in changed]), prefetch=False)
+            for (_, item), fresh in zip(changed, latest, strict=True):
                 snapshots.merge(item, fresh, related, self._reader.builder.annotations)
         return gone
 
     def reread(self, entries: Sequence[tuple[Key, Any]], *, always: bool) -> dict[Key, Any]:
-        if self._reader.stamps is not None and not always:
-            entries = self._restamped(entries)
         primary_key, has_instances = self._ordering.primary_key, self._reader.has_instances
-        page, places = self._read(self._matching_row, [key for key, _ in entries])
+        if always:
+            keys = [key for key, _ in entries]
+            return dict(zip(keys, self.read_anew(list(map(primary_key, keys))), strict=True))
+        if self._reader.stamps is not None:
+            entries = self._restamped(entries)
+        page, places = self._read(self._matching_row, [primary_key(key) for key, _ in entries])
         result: dict[Key, Any] = {}
         suspects = {}
         for key, item in entries:
             if (place := places.get(primary_key(key))) is None:
                 result[key] = None
-            elif always or not has_instances or self._has_changed(item, page.versions[place]):
+            elif not has_instances or self._has_changed(item, page.versions[place]):
                 suspects[place] = key, item
         latest = self._reader.build(page.pick(suspects))
         for (key, item), fresh in zip(suspects.values(), latest, strict=True):
             # Plain values have no snapshot, so they are compared themselves.
-            if always or has_instances or fresh != item:
+            if has_instances or fresh != item:
                 result[key] = fresh
         return result
 
+    def read_anew(self, primary_keys: list[Any]) -> list[Any]:
+        """Lock the rows, and return a new item for each, or None if it is gone."""
+        page, places = self._read(self._matching_row, primary_keys)
+        found = [places.get(key) for key in primary_keys]
+        latest = iter(self._reader.build(page.pick([n for n in found if n is not None])))
+        return [None if place is None else next(latest) for place in found]
+
     def protect_saves(self, is_on: bool) -> None:
-        self._reader.save_guard = self._guard_save if is_on else None
+        self._reader.save_guard = self.guard_save if is_on else None
 
     @contextmanager
-    def _guard_save(self, item: Any, using: str, update_fields: Any) -> Iterator[None]:
+    def guard_save(self, item: Any, using: str, update_fields: Any) -> Iterator[None]:
         if using != self._alias or not self._reader.save_guard:
             yield
             return
@@ -112,13 +122,12 @@ class Locker:
             if not now.keys() >= set(edits):
                 now = vars(self._plain_instance(item))
             if any(before[name] is not now[name] and before[name] != now[name] for name in edits):
-                [fresh] = self.reread([(snapshot.key, item)], always=True).values()
-                raise StaleItem(item, fresh)
+                raise StaleItem(item, *self.read_anew([snapshot.key]))
             yield
 
     def _restamped(self, entries: Sequence[tuple[Key, Any]]) -> list[tuple[Key, Any]]:
         """Lock the rows, and drop the entries that their stamps show to be unchanged."""
-        raws = self._fetch(self._stamp, [key for key, _ in entries])
+        raws = self._fetch(self._stamp, [self._ordering.primary_key(key) for key, _ in entries])
         keys = self._reader.keyset.to_keys(raws)
         stamps = dict(zip(keys, map(itemgetter(-1), raws), strict=True))
         return [
@@ -140,14 +149,16 @@ class Locker:
     def _plain_instance(self, item: Model) -> Any:
         return QuerySet(type(item), using=self._alias).filter(pk=item.pk).first()
 
-    def _read(self, statements: list[Prepared], keys: list[Key]) -> tuple[Page, dict[Any, int]]:
+    def _read(
+        self, statements: list[Prepared], primary_keys: list[Any]
+    ) -> tuple[Page, dict[Any, int]]:
         """Return the rows that were found, and the place of each by its primary key."""
-        page = self._reader.separate(self._fetch(statements, keys))
+        page = self._reader.separate(self._fetch(statements, primary_keys))
         return page, dict(zip(map(self._ordering.primary_key, page.keys), count()))
 
-    def _fetch(self, statements: list[Prepared], keys: list[Key]) -> list[Raw]:
+    def _fetch(self, statements: list[Prepared], primary_keys: list[Any]) -> list[Raw]:
         """Run the statements on these rows, in key order, and return what the last one gives."""
-        wanted = list(map(self._ordering.primary_key, keys))
+        wanted = list(primary_keys)
         with suppress(TypeError):
             wanted.sort()
         raws: list[Raw] = []

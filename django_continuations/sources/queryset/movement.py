@@ -8,7 +8,7 @@ from django_continuations.exceptions import InvalidSourceError, SourceChangedErr
 from django_continuations.sources.base import Key
 from django_continuations.sources.queryset import internals
 from django_continuations.sources.queryset.internals import Rows, where
-from django_continuations.sources.queryset.keyset import KeyRange, Keyset
+from django_continuations.sources.queryset.keyset import KeyRange
 from django_continuations.sources.queryset.ordering import Ordering
 from django_continuations.sources.queryset.table import Table
 
@@ -19,8 +19,8 @@ TRIED_VALUES = 10
 
 
 class MovementCheck:
-    def __init__(self, table: Table, ordering: Ordering, keyset: Keyset) -> None:
-        self._table, self._ordering, self._keyset = table, ordering, keyset
+    def __init__(self, table: Table, ordering: Ordering) -> None:
+        self._table, self._ordering, self._keyset = table, ordering, ordering.keyset
         self._pages: deque[list[Key]] = deque()
         self._recent: dict[Any, Key] = {}
         self._rest: KeyRange | None = None

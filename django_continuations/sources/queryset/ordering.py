@@ -15,12 +15,12 @@ from django.db.models.lookups import Exact
 from django_continuations.sources.base import Key
 from django_continuations.sources.queryset import internals, validation
 from django_continuations.sources.queryset.internals import Col
-from django_continuations.sources.queryset.keyset import Condition, Term
+from django_continuations.sources.queryset.keyset import Condition, Keyset, Term
 
 # MariaDB and MySQL sort long values by their start alone (max_sort_length), yet compare them whole.
 _SORTED_CHARACTERS = 255
 # From 1,000, MariaDB turns a list into a join, and SQLite may refuse it.
-_LISTED_VALUES = 900
+LISTED_VALUES = 900
 # Values whose text is the same in every process.
 _NAMEABLE = (int, str, UUID, date)
 
@@ -63,6 +63,7 @@ class Ordering:
             itemgetter(*self.primary) if len(self.terms) > 1 else lambda key: key
         )
         """Picks the primary key out of a key."""
+        self.keyset = Keyset(self.terms, self.primary_key)
 
     def label(self, key: Key) -> Any:
         """Return the primary key as the model has it, unless that could not be stored."""
@@ -73,7 +74,7 @@ class Ordering:
     def among(self, primary_keys: Sequence[Any]) -> Iterator[Condition]:
         """Match the rows with these primary keys, as many at a time as one statement should."""
         terms = [self.terms[index] for index in self.primary]
-        size = _LISTED_VALUES // len(terms)
+        size = LISTED_VALUES // len(terms)
         for start in range(0, len(primary_keys), size):
             keys = primary_keys[start : start + size]
             if len(terms) == 1:

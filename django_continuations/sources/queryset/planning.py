@@ -9,7 +9,7 @@ from django.db import DatabaseError
 from django_continuations.sources.base import Key
 from django_continuations.sources.queryset import internals, statements
 from django_continuations.sources.queryset.internals import Rows, all_of, any_of, ordered, where
-from django_continuations.sources.queryset.keyset import KeyRange, Keyset, Term
+from django_continuations.sources.queryset.keyset import KeyRange, Term
 from django_continuations.sources.queryset.ordering import Ordering
 from django_continuations.sources.queryset.statements import StatementTimeout
 from django_continuations.sources.queryset.table import Table
@@ -37,8 +37,8 @@ class Sample(NamedTuple):
 
 
 class Planner:
-    def __init__(self, table: Table, ordering: Ordering, keyset: Keyset) -> None:
-        self._table, self._ordering, self._keyset = table, ordering, keyset
+    def __init__(self, table: Table, ordering: Ordering) -> None:
+        self._table, self._ordering, self._keyset = table, ordering, ordering.keyset
         self._primary: Term = ordering.terms[ordering.primary[0]]
 
     def key_range(self) -> KeyRange | None:

@@ -84,12 +84,15 @@ class Reader:
             )
         if self.has_instances:
             model, related = self._queryset.model, self.builder.related
-            snapshots.take(model, items, page.keys, page.versions, related)
+            keys = map(self.keyset.primary_key, page.keys)
+            snapshots.take(model, items, keys, page.versions, related)
             if self.save_guard:
                 for item in items:
                     item._state.snapshot.guard = self.save_guard
         if prefetch and items:
             self.builder.prefetch(items)
+            if self.has_instances and internals.has_prefetches(self._queryset):
+                snapshots.take_prefetched(items)
         return items
 
     def _versions(self, raws: list[Raw]) -> list[Raw]:

@@ -2,11 +2,13 @@
 
 import pickle
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from copy import copy
 from functools import cache
 from types import NoneType
 from typing import Any
 
+from django.core.exceptions import ObjectDoesNotExist
 from django.db.models import DEFERRED, Model
 from django.db.models.fields.files import FieldFile
 
@@ -22,7 +24,7 @@ class Frozen:
         self.pickled = pickle.dumps(value)
 
     def __eq__(self, other: object) -> bool:
-        other = _freeze(other)
+        other = freeze(other)
         if isinstance(other, Frozen) and other.pickled == self.pickled:
             return True
         old, new = thaw(self), thaw(other)
@@ -46,16 +48,24 @@ class Snapshot:
     guard: Any = None
 
     def __init__(self, instance: Model, key: Key, version: Any) -> None:
+        # The key is the row's primary key, as the database holds it.
         self.owner, self.key, self.version = id(instance), key, version
+        self.alias = instance._state.db
         self.values = values = vars(instance).copy()
         del values["_state"]
         self.fields, self._keys, self._mutable = _watch(type(instance))
         for name in self._mutable:
             if name in values:
-                values[name] = _freeze(values[name])
+                values[name] = freeze(values[name])
 
     def __reduce__(self) -> Any:
         return NoneType, ()
+
+    def lend_to(self, instance: Any) -> "Snapshot":
+        """Give another instance of the same row a snapshot like this one."""
+        lent = instance._state.snapshot = object.__new__(Snapshot)
+        vars(lent).update(vars(self), owner=id(instance), values=self.values.copy())
+        return lent
 
     def edits(self, instance: Model, names: Iterable[str] = ()) -> list[str]:
         """List the attributes, by default of fields, that the job has given another value."""
@@ -81,13 +91,13 @@ class Snapshot:
                 if is_expression(now[name]):
                     # So that setting the very same one again counts as an edit.
                     now[name] = copy(now[name])
-                self.values[name] = _freeze(now[name]) if name in self._mutable else now[name]
+                self.values[name] = freeze(now[name]) if name in self._mutable else now[name]
         self.is_whole = False
 
     def keep_edits(self, instance: Model) -> None:
         """Note what the job has set. What it had set before a rolled-back save is set again."""
         now = vars(instance)
-        kept = {name: _freeze(now[name]) for name in self.edits(instance)}
+        kept = {name: freeze(now[name]) for name in self.edits(instance)}
         if self.saving and self.saving.is_rolled_back:
             kept = self.kept | kept
             now.update({name: thaw(kept[name]) for name in kept if kept[name] != now.get(name)})
@@ -100,7 +110,7 @@ def find(item: Any) -> Snapshot | None:
 
 
 def take(
-    model: type[Model], items: list[Any], keys: list[Key], versions: list[Any], related: Related
+    model: type[Model], items: list[Any], keys: Iterable[Key], versions: list[Any], related: Related
 ) -> None:
     for item, key, version in zip(items, keys, versions, strict=True):
         item._state.snapshot = snapshot = Snapshot(item, key, version)
@@ -110,6 +120,16 @@ def take(
         if related:
             for other in related_instances(item, related):
                 other._state.snapshot = Snapshot(other, None, None)
+
+
+def take_prefetched(items: list[Any]) -> None:
+    """A loop over a list of these can then tell the site's changes from the job's."""
+    for item in items:
+        for others in internals.prefetched_lists(item):
+            unseen = [other for other in others if isinstance(other, Model) and not find(other)]
+            for other in unseen:
+                other._state.snapshot = Snapshot(other, None, None)  # type: ignore[attr-defined]
+            take_prefetched(unseen)
 
 
 def related_instances(instance: Model, related: Related) -> list[Any]:
@@ -127,12 +147,17 @@ def merge(instance: Model, fresh: Model, related: Related, annotations: Iterable
     now, new = vars(instance), vars(fresh)
     edits = {*snapshot.kept, *snapshot.edits(instance, annotations)}
     now.update({name: new[name] for name in annotations if name in new and name not in edits})
-    for name in snapshot.fields.keys() - edits:
-        if name not in new:
-            # It was deferred, and is loaded again if the job reads it.
-            now.pop(name, None)
-        elif name not in now or latest.values[name] != now[name]:
-            now[name] = new[name]
+    for name in snapshot.fields.keys() - edits - new.keys():
+        # It was deferred, and is loaded again if the job reads it.
+        now.pop(name, None)
+    changed = [
+        name
+        for name in (snapshot.fields.keys() & new.keys()) - edits
+        if name not in now or latest.values[name] != now[name]
+    ]
+    if changed and internals.overrides_reload(type(instance)):
+        _announce_reload(instance, snapshot, changed)
+    now.update({name: new[name] for name in changed})
     snapshot.values, snapshot.version = latest.values, latest.version
     snapshot.is_whole = latest.is_whole
 
@@ -155,6 +180,21 @@ def merge(instance: Model, fresh: Model, related: Related, annotations: Iterable
             cached.pop(name, None)
 
 
+def _announce_reload(instance: Model, snapshot: Snapshot, names: list[str]) -> None:
+    """Keep a model that tracks its own changes from taking the site's for the job's.
+
+    Some take all that they hold after a reload for unchanged, so the job's edits are hidden.
+    """
+    now, before = vars(instance), snapshot.values
+    edits = {name: now[name] for name in snapshot.edits(instance) if name in before}
+    now.update({name: thaw(before[name]) for name in edits})
+    try:
+        with suppress(ObjectDoesNotExist):
+            instance.refresh_from_db(using=snapshot.alias, fields=names)
+    finally:
+        now.update(edits)
+
+
 def is_plain(field: Any) -> bool:
     """Whether a field is one of Django's own whose values can't be changed in place."""
     while field is not None and field.is_relation:
@@ -170,9 +210,9 @@ def thaw(value: Any) -> Any:
     return pickle.loads(value.pickled) if isinstance(value, Frozen) else value
 
 
-def _freeze(value: Any) -> Any:
+def freeze(value: Any) -> Any:
     if isinstance(value, FieldFile):
-        return _freeze(value.name) if value._committed else value  # type: ignore[attr-defined]
+        return freeze(value.name) if value._committed else value  # type: ignore[attr-defined]
     if isinstance(value, str | Frozen) or is_expression(value):
         return value
     try:

@@ -12,7 +12,7 @@ from django_continuations.exceptions import InvalidSourceError, SourceChangedErr
 from django_continuations.sources.base import Item, Key, NoItem, Plan, Source, Writer
 from django_continuations.sources.queryset import internals, validation
 from django_continuations.sources.queryset.interference import ReadTables
-from django_continuations.sources.queryset.keyset import KeyRange, Keyset
+from django_continuations.sources.queryset.keyset import KeyRange
 from django_continuations.sources.queryset.locking import Locker, has_stamps
 from django_continuations.sources.queryset.movement import MovementCheck
 from django_continuations.sources.queryset.ordering import Ordering
@@ -43,12 +43,12 @@ class QuerySetSource(Source[Item]):
         self.alias = internals.write_alias(queryset)
         self._queryset = queryset.using(self.alias)
         self._ordering = ordering = Ordering(self._queryset)
-        self._keyset = keyset = Keyset(ordering.terms)
+        self._keyset = keyset = ordering.keyset
         self._reader = Reader(self._queryset, keyset)
         self._locker = Locker(self._reader, ordering)
-        self._table = Table(self._reader.keys, ordering, keyset)
-        self._planner = Planner(self._table, ordering, keyset)
-        self._movement = MovementCheck(self._table, ordering, keyset)
+        self._table = Table(self._reader.keys, ordering)
+        self._planner = Planner(self._table, ordering)
+        self._movement = MovementCheck(self._table, ordering)
         self._page_size = page_size
 
     def plan(self, *, count: bool) -> Plan:
@@ -194,7 +194,7 @@ class QuerySetSource(Source[Item]):
         return BulkWriter(saved, self._queryset.db, self._reader.builder.related)
 
     def _resume(self, plan: Plan, after: Key | None) -> Scan:
-        self._movement = MovementCheck(self._table, self._ordering, self._keyset)
+        self._movement = MovementCheck(self._table, self._ordering)
         rest = None if plan.bounds is None else KeyRange(*plan.bounds)
         if rest and after is not None:
             self._movement.check_unmoved([after])

@@ -9,7 +9,6 @@ from django.db.models import UniqueConstraint
 
 from django_continuations.sources.queryset import internals, statements
 from django_continuations.sources.queryset.internals import Col, Rows
-from django_continuations.sources.queryset.keyset import Keyset
 from django_continuations.sources.queryset.ordering import Ordering
 from django_continuations.sources.queryset.rows import Reader
 
@@ -21,11 +20,11 @@ _SEEKING_LOOKUPS = {"exact", "in", "gt", "gte", "lt", "lte", "range", "isnull"}
 class Table:
     """Holds three QuerySets of keys, each within the next: matching, indexed and all."""
 
-    def __init__(self, keys: Rows, ordering: Ordering, keyset: Keyset) -> None:
+    def __init__(self, keys: Rows, ordering: Ordering) -> None:
         query = keys.query
         self.repeats_rows = internals.repeats_rows(query)
         self.matching = keys.order_by().distinct() if self.repeats_rows else keys.order_by()
-        self._terms, self._keyset = ordering.terms, keyset
+        self._terms, self._keyset = ordering.terms, ordering.keyset
         conditions = list(internals.required_conditions(query.where))
         self._indexed = [each for each in conditions if _has_index(query, each)]
         self.is_filtered = bool(conditions or query.extra_tables)
