@@ -183,6 +183,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="batchjob",
+            name="parent_call_key",
+            field=models.CharField(max_length=36, null=True),
+        ),
+        migrations.AddField(
+            model_name="batchjob",
             name="parent_step_index",
             field=models.IntegerField(null=True),
         ),
@@ -279,6 +284,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="batchjob",
             index=models.Index(fields=["parent_job", "status"], name="continuations_job_family"),
+        ),
+        migrations.AddIndex(
+            model_name="batchjob",
+            index=models.Index(fields=["parent_call_key"], name="continuations_job_call"),
         ),
         migrations.AddIndex(
             model_name="batchjob",

@@ -181,6 +181,8 @@ class BatchJob(models.Model):
     # For a child. The index is null once a restart of the parent has gone back past that step.
     parent_step_name = models.CharField(max_length=200, null=True)  # noqa: DJ001
     parent_step_index = models.IntegerField(null=True)
+    # Names the call of step.enqueue() that started it, whatever the arguments were.
+    parent_call_key = models.CharField(max_length=36, null=True)  # noqa: DJ001
     # For a share, and for its parent, which keeps the plans.
     share_step = models.CharField(max_length=200, blank=True)
     share_index = models.IntegerField(default=0)
@@ -206,6 +208,7 @@ class BatchJob(models.Model):
             models.Index(fields=["waiting_for", "type", "id"], name="continuations_job_waiting"),
             models.Index(fields=["slot_group", "waiting_for", "id"], name="continuations_job_line"),
             models.Index(fields=["parent_job", "status"], name="continuations_job_family"),
+            models.Index(fields=["parent_call_key"], name="continuations_job_call"),
             models.Index(fields=["owner_key", "id"], name="continuations_job_owner"),
             models.Index(fields=["no_progress_since"], name="continuations_job_idle"),
             models.Index(fields=["created_at", "id"], name="continuations_job_created"),
