@@ -18,8 +18,8 @@ class ContinuationsConfig(AppConfig):
         autodiscover_modules("jobs")
 
         # These need the models.
-        from django_continuations import checks, pruning
+        from django_continuations import checks, file_cleanup
 
         register(checks.check_project, checks.TAG)
         register(checks.check_job_types, checks.TAG)
-        pruning.delete_files_with_jobs(apps.get_models())
+        file_cleanup.delete_files_with_jobs(apps.get_models())
