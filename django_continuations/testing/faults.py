@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from math import inf
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -38,6 +39,8 @@ class SimulatedCrash(BaseException):
 
 
 observers: list[Callable[[Runner, Point], None]] = []
+# Steps that save as seldom as they may on a fast worker, with the moment that a crash will come at.
+unsaved_steps: dict[str, Moment] = {}
 
 
 @contextmanager
@@ -63,6 +66,10 @@ def crash(runner: Runner) -> None:
 class ObservedRun(StepRun):
     continuation: "ObservedContinuation"
 
+    def __init__(self, continuation: Continuation, entry: Checkpoint, start: Any) -> None:
+        super().__init__(continuation, entry, start)
+        continuation.flush_requested = unsaved_steps.get(self.name) != Moment.BEFORE_COMMIT
+
     @contextmanager
     def transaction(self, move: Callable[[], Move], status: Status) -> Iterator[None]:
         with super().transaction(move, status):
@@ -81,7 +88,7 @@ class ObservedRun(StepRun):
 
 
 class ObservedContinuation(Continuation):
-    """Every checkpoint is flushed and saved."""
+    """Every checkpoint is flushed and saved, except in ``unsaved_steps``."""
 
     run_class = ObservedRun
     runner: Runner
@@ -94,9 +101,15 @@ class ObservedContinuation(Continuation):
     def flush(self) -> None:
         if self.run or self.has_completed_step:
             self.observe(Moment.CHECKPOINT if self.run else Moment.BETWEEN_STEPS, self.latest())
-        self.runner.store.save_soon()
+        self.runner.store.saved_at = inf if self.run and self.run.name in unsaved_steps else -inf
         super().flush()
         self.request_flush()
+
+    def request_flush(self) -> None:
+        super().request_flush()
+        # An item step puts several items in a transaction only while no flush is due.
+        if self.run and unsaved_steps.get(self.run.name) == Moment.BEFORE_COMMIT:
+            self.flush_requested = bool(self.halt)
 
     def observe(self, moment: Moment, position: Checkpoint, items_in_hand: int = 0) -> None:
         step = self.run.name if self.run else self.order.completed[-1]

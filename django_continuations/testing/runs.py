@@ -85,6 +85,8 @@ class Run:
 
         # No other job is run here, so any later one with a parent is below this one.
         family = BatchJob.objects.filter(Q(pk=job.pk) | Q(pk__gt=job.pk, parent_job__isnull=False))
+        if self.trial and self.trial.fault == Fault.LATE_CRASH:
+            faults.unsaved_steps[self.trial.place.step] = self.trial.place.moment
         try:
             with faults.observing(observer):
                 run_until_done(
@@ -92,6 +94,8 @@ class Run:
                 )
         except EndlessError as error:
             return f"doesn't end\n\n{error}"
+        finally:
+            faults.unsaved_steps.clear()
         job.refresh_from_db()
         if self.problem or job.status == Status.SUCCEEDED:
             return self.problem
@@ -117,4 +121,5 @@ class Run:
         if self.trial and self.trial.place == place:
             share = runner.job.share_index if runner.job.is_share else None
             self.fault = self.trial.describe(point.position.cursor, share)
+            faults.unsaved_steps.clear()
             (faults.stop if self.trial.fault == Fault.STOP else faults.crash)(runner)

@@ -12,6 +12,7 @@ from django.test import override_settings
 from django.test.testcases import DatabaseOperationForbidden
 
 from django_continuations.broker import messages
+from django_continuations.testing.commits import as_if_committing
 
 logger = logging.getLogger("django_continuations")
 
@@ -48,6 +49,7 @@ def sandbox() -> Iterator[Sandbox]:
         stack.enter_context(_errors_only())
         for database in databases:
             stack.enter_context(_rolled_back(database.alias))
+        stack.enter_context(as_if_committing(databases))
         yield Sandbox(databases)
 
 

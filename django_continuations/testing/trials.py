@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from enum import StrEnum
+from itertools import pairwise
 from random import Random
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ STOPPABLE = (Moment.CHECKPOINT, Moment.BETWEEN_STEPS)
 class Fault(StrEnum):
     STOP = "stop"
     CRASH = "crash"
+    LATE_CRASH = "late crash"
 
 
 class Place(NamedTuple):
@@ -33,14 +35,18 @@ class Trial(NamedTuple):
     place: Place
 
     def describe(self, cursor: Any, share: int | None) -> str:
-        fault = "a crash" if self.fault == Fault.CRASH else "a stop (interrupted, as by a deploy)"
+        fault = {
+            Fault.STOP: "a stop (interrupted, as by a deploy)",
+            Fault.CRASH: "a crash",
+            Fault.LATE_CRASH: "a crash that repeats several items",
+        }[self.fault]
         step = f"step {self.place.step!r}" + ("" if share is None else f" (share {share})")
         if self.place.moment == Moment.BETWEEN_STEPS:
             return f"{fault} between {step} and the next"
         if self.place.moment == Moment.BEFORE_SUCCESS:
             return f"{fault} behind {step}, the last, just before the job's success was saved"
         when = {
-            Moment.CHECKPOINT: ", just before it was saved" if self.fault == Fault.CRASH else "",
+            Moment.CHECKPOINT: ", just before it was saved" if self.fault != Fault.STOP else "",
             Moment.BEFORE_COMMIT: ", just before step.atomic() committed",
             Moment.AFTER_COMMIT: ", just after step.atomic() committed",
             Moment.BEFORE_COMPLETION: ", just before the step's completion was saved",
@@ -85,7 +91,19 @@ def every_trial(places: dict[Place, bool]) -> list[Trial]:
     stops = [Trial(Fault.STOP, place) for place in places if place.moment in STOPPABLE]
     # After a crash in a step that isn't repeatable, what happens next is a person's choice.
     crashes = [Trial(Fault.CRASH, place) for place, repeatable in places.items() if repeatable]
-    return stops + crashes
+    return stops + crashes + _late_crashes([crash.place for crash in crashes])
+
+
+def _late_crashes(places: list[Place]) -> list[Trial]:
+    """Crash at every third unsaved checkpoint and the last, and in a step's first commit."""
+    late, unsaved = [], 0
+    for place, following in pairwise(places):
+        unsaved = unsaved + 1 if place.moment == Moment.CHECKPOINT else 0
+        if unsaved > 1 and (unsaved % 3 == 0 or following.moment != Moment.CHECKPOINT):
+            late.append(place)
+        elif place.moment == Moment.BEFORE_COMMIT and place.turn == 2:
+            late.append(place._replace(turn=1))
+    return [Trial(Fault.LATE_CRASH, place) for place in late]
 
 
 def affordable(points: int) -> int:

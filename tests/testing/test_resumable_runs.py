@@ -38,6 +38,8 @@ def test_a_short_job_is_stopped_and_then_crashed_at_each_position(db, define, ca
         *[("lost", cursor) for cursor in (None, 0, 1)],
         # At the end of perform().
         ("lost", None),
+        # With neither item saved.
+        ("lost", None),
     ]
     assert caplog.text == ""
 
@@ -45,11 +47,11 @@ def test_a_short_job_is_stopped_and_then_crashed_at_each_position(db, define, ca
 def test_a_long_job_is_sampled_and_the_log_says_so(db, define, caplog, monkeypatch):
     monkeypatch.setattr("django_continuations.testing.trials.POINT_BUDGET", 100)
     assert len(faults_tried(define, 30)) == 1 + 12
-    assert "sampled 12 of its 62 faults, with seed=0." in caplog.text
+    assert "sampled 12 of its 72 faults, with seed=0." in caplog.text
 
 
 def test_a_sample_follows_its_seed_and_keeps_the_ends_of_each_step(db, define):
-    first, same, other = (faults_tried(define, 30, sample=8, seed=seed) for seed in (1, 1, 2))
+    first, same, other = (faults_tried(define, 30, sample=10, seed=seed) for seed in (1, 1, 2))
     assert first == same != other
     assert {("interrupted", 0), ("interrupted", 29), ("lost", None), ("lost", 29)} < set(other)
 
