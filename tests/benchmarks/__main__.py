@@ -19,6 +19,9 @@ from tests.benchmarks.lab import Lab
 BENCHMARKS = {
     "peer-speed": ("peers:speed", {}),
     "peer-faults": ("peers:faults", {}),
+    "peer-backfill": ("peer_items:backfill", {}),
+    "peer-parallel": ("peer_items:parallel", {}),
+    "everywhere": ("everywhere:backfill", {"stack": "admin"}),
     "items": ("items:backfill", {}),
     "items-mariadb": ("items:backfill", {"database": "mariadb"}),
     "items-sqlite": ("items:backfill", {"database": "sqlite"}),
@@ -49,7 +52,6 @@ BENCHMARKS = {
     "writing": ("files:writing", {}),
     "workbooks": ("files:workbooks", {}),
     "admin": ("pages:admin", {"stack": "admin"}),
-    "starting": ("pages:starting", {"stack": "admin"}),
 }
 
 

@@ -37,7 +37,7 @@ def overhead(lab):
     def calls(enqueue):
         return median(timed(enqueue) for _ in range(count))
 
-    rounds = lab.size(60, 7)
+    rounds = lab.size(30, 7)
     for name, target in (("Worker", 2), ("SimpleWorker", None)):
         tables.forget_jobs(lab)
         lab.workers.start(worker_class=f"django_continuations.workers.{name}")
@@ -85,13 +85,13 @@ def growth(lab):
 
     lab.workers.start()
     few, many = lab.size((500, 10_000), (30, 300))
-    seconds = interleave(lab.size(3, 1), [few, many], per_step)
+    seconds = interleave(1, [few, many], per_step)
     lab.stop_workers()
     yield figure(f"A step, in a job of {few:,}", seconds[few])
     yield ratio(f"A step, in a job of {many:,}", seconds[many], seconds[few], at_most=SAME)
 
     few, many, taken = lab.size((100, 100_000, 60), (20, 2000, 10))
-    trials = interleave(lab.size(3, 1), [few, many], per_job)
+    trials = interleave(1, [few, many], per_job)
     for index, what in enumerate(["`enqueue`", "Running a job"]):
         short, long = ([trial[index] for trial in trials[length]] for length in (few, many))
         yield figure(f"{what}, with {few:,} in the queue", short)

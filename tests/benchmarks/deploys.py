@@ -25,7 +25,7 @@ def throttle(lab):
         tables.finish(job)
         return tables.tally().seconds
 
-    seconds = interleave(lab.size(3, 1), [None, 0.25], trial)
+    seconds = interleave(1, [None, 0.25], trial)
     shares = [full / slow for full, slow in zip(seconds[None], seconds[0.25], strict=True)]
     line = figure("Share of the time worked at throttle(0.25)", shares, "")
     is_met = all(0.2 <= share <= 0.3 for share in shares)

@@ -105,7 +105,7 @@ def slots(lab):
 def beside_dbos(lab):
     """Waking a waiting job, and empty jobs of three steps, beside DBOS."""
     wakes, jobs = lab.size((15, 100), (3, 20))
-    work = json.dumps({"wakes": wakes, "workflows": jobs})
+    work = json.dumps({"kind": "wake", "wakes": wakes, "workflows": jobs})
     peer = lab.workers.spawn(
         "serve", work, env={"BENCH_STACK": "dbos"}, python=environments.python("dbos")
     )

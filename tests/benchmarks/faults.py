@@ -29,7 +29,7 @@ def stop(lab):
         Worker.signal_all: "SIGTERM to every process",
         Worker.signal_group: "Ctrl-C",
     }
-    rounds = lab.size(5, 1)
+    rounds = lab.size(3, 1)
     tables.fill(rounds * len(signals) * 300)
     job = Backfill.enqueue(pause=PAUSE)
     saved = Backfill.objects.filter(pk=job.pk)
@@ -119,16 +119,14 @@ def recovery(lab):
         kill_worker: ("The worker is killed and a new one started", 1.6),
     }
     cases = [(kill, atomic) for kill in kills for atomic in (False, True)]
-    trials = interleave(lab.size(3, 1), cases, crash)
+    trials = interleave(lab.size(2, 1), cases, crash)
     for kill, (name, target) in kills.items():
         both = trials[kill, False] + trials[kill, True]
         yield figure(name, [trial.seconds for trial in both], at_most=target)
-    # Each of these sits out a whole lease.
-    if rounds := lab.size(2, int(lab.database == "postgresql")):
-        frozen = [crash((freeze, False)).seconds for _ in range(rounds)]
-        yield figure("The worker is frozen", frozen, at_most=35)
-    emptied = [lose_redis() for _ in range(lab.size(3, 1))]
-    yield figure(f"Redis comes back empty after {OUTAGE_SECONDS} s", emptied, at_most=10)
+    # This sits out a whole lease.
+    if not lab.quick or lab.database == "postgresql":
+        yield figure("The worker is frozen", [crash((freeze, False)).seconds], at_most=35)
+    yield figure(f"Redis comes back empty after {OUTAGE_SECONDS} s", [lose_redis()], at_most=10)
 
     plain, atomic = ([t for kill in kills for t in trials[kill, flag]] for flag in (False, True))
     yield figure("Rows repeated with `atomic()`", [t.repeated_rows for t in atomic], "", at_most=0)

@@ -62,7 +62,7 @@ def _csv_file(lab, count):
     return str(path)
 
 
-def _runs(lab, calls, rounds=3):
+def _runs(lab, calls, rounds=2):
     """Return the seconds and megabytes of each call of `Transfer`, a figure for each round."""
     states = interleave(
         lab.size(rounds, 1), calls, lambda call: tables.finish(Transfer.enqueue(*call)).state

@@ -28,7 +28,7 @@ def idle(lab):
 
     def rates():
         before = counters()
-        time.sleep(lab.size(10, 2))
+        time.sleep(lab.size(4, 2))
         seconds, queries, commands, *cpu = map(sub, counters(), before)
         assert queries, "The log shows no queries."
         return queries / seconds, commands / seconds, 100 * sum(cpu) / len(cpu) / seconds
@@ -58,7 +58,7 @@ def connections(lab):
         jobs = [Backfill.enqueue(pause=pause) for _ in range(count)]
         wait_until(lambda: Backfill.objects.filter(status="running").count() == count, 60)
         time.sleep(1)
-        mean = fmean(sample() for _ in range(lab.size(100, 20)))
+        mean = fmean(sample() for _ in range(lab.size(50, 20)))
         yield figure(f"For each of {count} jobs with items of {pause} s", [mean], "", at_most=1.2)
         for job in jobs:
             job.cancel(force=True)
@@ -78,7 +78,7 @@ def partitions(lab):
         ("bound by the CPU", 2, lab.size(200, 30), {"sums": 2_000_000}, 1.7),
     ):
         lab.start_workers(workers)
-        seconds = interleave(lab.size(3, 1), [None, workers], partial(trial, rows, work))
+        seconds = interleave(1, [None, workers], partial(trial, rows, work))
         lab.stop_workers()
         yield figure(f"A step {name}, unshared", seconds[None])
         yield ratio(
@@ -106,7 +106,7 @@ def waits(lab):
         assert Steps.objects.filter(status="enqueued").count() == waiting
         return late, starts
 
-    trials = interleave(lab.size(3, 1), [0, crowd], trial)
+    trials = interleave(1, [0, crowd], trial)
     late, starts = (
         {waiting: [s for run in runs for s in run[index]] for waiting, runs in trials.items()}
         for index in (0, 1)

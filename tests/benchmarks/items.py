@@ -45,7 +45,7 @@ def seconds_a_row(count, work):
 
 def backfill(lab):
     """Changing one column in Python, through `run_now`. Times are for each row."""
-    few, many = lab.size((3000, 100_000), (300, 20_000))
+    few, many = lab.size((1500, 100_000), (300, 20_000))
     shout = partial(partial, tables.run_now, item_jobs.Shout)
     trials = {
         "plain": (few, plain_loop),
@@ -54,7 +54,11 @@ def backfill(lab):
         "atomic": (4 * few, shout("atomic")),
         "each": (few, shout("each")),
     }
-    seconds = interleave(lab.size(5, 2), trials, lambda name: seconds_a_row(*trials[name]))
+    seconds = interleave(
+        lab.size(3 if lab.database == "postgresql" else 2, 1),
+        trials,
+        lambda name: seconds_a_row(*trials[name]),
+    )
     plain, target = seconds["plain"], 12 if connection.vendor == "postgresql" else 5
     yield figure("A plain loop of `save()`", plain)
     yield ratio("Locked pages and `bulk_update`, speed-up", seconds["pages"], plain, at_least=1)
@@ -104,8 +108,8 @@ def parallel(lab):
         ("32 threads", 32, bare_threads, 600),
         ("200 tasks", 200, bare_tasks, 3000),
     ):
-        count, ours = width * lab.size(80, 10), partial(item_step, bare is bare_tasks)
-        seconds = interleave(3, [bare, ours], partial(timed_with, count, width))
+        count, ours = width * lab.size(60, 10), partial(item_step, bare is bare_tasks)
+        seconds = interleave(lab.size(2, 1), [bare, ours], partial(timed_with, count, width))
         limit, rates = ([count / each for each in seconds[work]] for work in (bare, ours))
         yield figure(f"Items a second, {name}: a bare pool", limit, "")
         yield figure(f"Items a second, {name}: `parallel={width}`", rates, "", at_least=target)

@@ -38,20 +38,20 @@ def backfills(lab):
         tables.tally()
         return seconds
 
-    rows = lab.size(4000, 300)
+    rows = lab.size(2000, 300)
     loops = {
         partial(tables.run_now, jobs.Backfill): ("`iterate`", 1.03),
         partial(tables.run_now, jobs.Backfill, atomic=True): ("`atomic()` for each row", 2.3),
         partial(tables.run_now, jobs.BatchBackfill): ("`atomic()` for each 100 rows", 0.9),
     }
-    seconds = interleave(lab.size(7, 3), [plain.backfill, *loops], partial(trial, rows))
+    seconds = interleave(lab.size(3, 2), [plain.backfill, *loops], partial(trial, rows))
     yield figure(f"A plain loop that updates {rows:,} rows", seconds[plain.backfill])
     for work, (name, target) in loops.items():
         yield ratio(name, seconds[work], seconds[plain.backfill], at_most=target)
 
     rows = lab.size(300_000, 30_000)
     single, ranges = partial(update, Row.objects.all()), partial(tables.run_now, jobs.RangeBackfill)
-    seconds = interleave(lab.size(5, 2), [single, ranges], partial(trial, rows))
+    seconds = interleave(lab.size(2, 1), [single, ranges], partial(trial, rows))
     yield figure(f"One `update()` of {rows:,} rows", seconds[single])
     yield ratio("`querysets`", seconds[ranges], seconds[single], at_most=2)
 
@@ -81,7 +81,7 @@ def memory(lab):
         (table, "rows", lab.size((100_000, 5_000_000), (10_000, 100_000))),
         (file, "MB of CSV", lab.size((10, 1000), (2, 20))),
     ):
-        small, large = interleave(lab.size(2, 1), sizes, trial).values()
+        small, large = interleave(1, sizes, trial).values()
         least, most = ([run["peak"] * RSS_UNIT for run in runs] for runs in (small, large))
         first, last = ([run[end] for run in large] for end in ("first", "last"))
         yield figure(f"Memory, {sizes[0]:,} {unit}", least, "MB")

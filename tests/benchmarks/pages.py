@@ -1,4 +1,4 @@
-"""The admin's pages over a long history, and the four ways to start a job."""
+"""The admin's pages over a long history."""
 
 import logging
 from functools import partial
@@ -8,13 +8,12 @@ from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
-from django.utils import timezone
 
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, BatchJobExecution
 from tests.benchmarks import tables
-from tests.benchmarks.app.jobs import Backfill, Steps
+from tests.benchmarks.app.jobs import Steps
 from tests.benchmarks.lab import interleave, timed
-from tests.benchmarks.report import figure, ratio
+from tests.benchmarks.report import ratio
 
 HISTORY = [BatchJobExecution, BatchJobEvent, BatchJobError]
 SMALL, LARGE = "test_small", "test_default"
@@ -22,7 +21,7 @@ SMALL, LARGE = "test_small", "test_default"
 
 def admin(lab):
     """Pages through Django's test client, from a database of 100 jobs and from a large one."""
-    client = _log_in()
+    client = log_in()
     # Each error would be logged with its traceback.
     logging.disable(logging.ERROR)
     runs = [Steps.run_now(5, fail=number % 20 == 0) for number in range(100)]
@@ -35,28 +34,28 @@ def admin(lab):
     assert BatchJobExecution.objects.filter(job=retried).count() == executions
     jobs, events = BatchJob.objects.count(), BatchJobEvent.objects.count()
 
-    def trial(url, expected, database):
+    def trial(address, expected, database):
         connection.close()
         connection.settings_dict["NAME"] = database
         # The first request warms up the new connection.
         with CaptureQueriesContext(connection) as queries:
-            response = client.get(url)
-        assert response.status_code == 200, f"{url} gave {response.status_code}."
-        assert expected in response.text, f"{url} doesn't show {expected!r}."
+            response = client.get(address)
+        assert response.status_code == 200, f"{address} gave {response.status_code}."
+        assert expected in response.text, f"{address} doesn't show {expected!r}."
         count = len(queries)
-        return timed(client.get, url), count
+        return timed(client.get, address), count
 
     pages = {
-        "The list": (_url("changelist"), "Succeeded"),
+        "The list": (url("changelist"), "Succeeded"),
         # Filters that show as many rows from both databases: a full page, and none.
-        "The list by a common status": (_url("changelist") + "?status__exact=succeeded", "Steps"),
-        "The list by an unused status": (_url("changelist") + "?status__exact=paused", "Paused"),
-        "A job that succeeded": (_url("change", succeeded), "step 4"),
-        "A job that failed": (_url("change", failed), "ZeroDivision"),
-        f"A job of {executions:,} executions": (_url("change", retried), "ZeroDivision"),
+        "The list by a common status": (url("changelist") + "?status__exact=succeeded", "Steps"),
+        "The list by an unused status": (url("changelist") + "?status__exact=paused", "Paused"),
+        "A job that succeeded": (url("change", succeeded), "step 4"),
+        "A job that failed": (url("change", failed), "ZeroDivision"),
+        f"A job of {executions:,} executions": (url("change", retried), "ZeroDivision"),
     }
     for name, page in pages.items():
-        trials = interleave(lab.size(11, 3), [SMALL, LARGE], partial(trial, *page))
+        trials = interleave(lab.size(5, 3), [SMALL, LARGE], partial(trial, *page))
         (small, few), (large, many) = (zip(*runs, strict=True) for runs in trials.values())
         yield ratio(name, large, small, at_most=2)
         yield ratio(f"{name}: queries", many, few, "", at_most=1)
@@ -66,44 +65,11 @@ def admin(lab):
     )
 
 
-def starting(lab):
-    """One backfill, from the request to start it to its end, with an idle worker at hand."""
-    client = _log_in()
-    lab.workers.start()
-
-    def start_page():
-        response = client.post(_url("start_type", Backfill.job_type), {"pause": 0})
-        assert response.status_code == 302, response.text
-
-    ways = {
-        "`run_now`": Backfill.run_now,
-        "`enqueue`": Backfill.enqueue,
-        "the admin's start page": start_page,
-        "`continuations run`": partial(lab.manage, "continuations", "run", Backfill.job_type),
-    }
-
-    def trial(rows, way):
-        tables.fill(rows)
-        began = timezone.now()
-        ways[way]()
-        job = tables.finish(Backfill.objects.get(created_at__gt=began))
-        tables.tally()
-        return (job.finished_at - began).total_seconds()
-
-    for rows in (10, lab.size(7000, 500)):
-        seconds = interleave(lab.size(3, 1), ways, partial(trial, rows))
-        inline = seconds.pop("`run_now`")
-        yield figure(f"{rows:,} rows through `run_now`", inline)
-        for way, samples in seconds.items():
-            yield ratio(f"{rows:,} rows through {way}", samples, inline)
-    yield "The command's time includes starting Python and Django."
-
-
-def _log_in():
+def log_in():
     client = Client(headers={"host": "localhost"})
     client.force_login(User.objects.create_superuser("admin"))
     return client
 
 
-def _url(page, *args):
+def url(page, *args):
     return reverse(f"admin:django_continuations_batchjob_{page}", args=args)

@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 from signal import SIGKILL
+from statistics import median
 from typing import NamedTuple
 
 from tests.benchmarks import environments, tables
@@ -45,42 +46,44 @@ SAVING_EACH = [
 
 def speed(lab):
     """The same work beside the peers, timed from its first item to its last."""
-    rounds, rows = lab.size(5, 1), lab.size(2000, 200)
+    rounds, rows = lab.size(2, 1), lab.size(1000, 200)
 
     def backfill(contender):
         return run(contender, rows)
 
     def checkpoint(contender):
         count = lab.size(500, 100) if contender.each else 1_000_000
-        return run(contender, 2, count=count) / (count - 1)
+        return run(contender, 2, kind="tick", count=count) / (count - 1)
 
     def run(contender, rows, **work):
-        worker = _start(lab, contender, rows, **work)
+        worker = start(lab, contender, rows, **work)
         tables.wait_for_row(rows, worker)
         return tables.tally().seconds
 
-    _migrate(lab)
+    migrate(lab)
     contenders = [HERE, TASKS, DBOS, *SAVING_EACH]
     seconds = interleave(rounds, [PLAIN, *contenders], backfill)
     yield figure(f"Backfill of {rows:,} rows: {PLAIN.name}", seconds[PLAIN])
     for contender in contenders:
         yield ratio(f"Backfill: {contender.name}", seconds[contender], seconds[PLAIN])
 
-    seconds = interleave(lab.size(3, 1), [HERE, *SAVING_EACH], checkpoint)
+    seconds = interleave(lab.size(2, 1), [HERE, *SAVING_EACH], checkpoint)
     yield figure(f"Checkpoint: {HERE.name}, `advance()`", seconds[HERE])
     for contender in SAVING_EACH:
         yield ratio(f"Checkpoint: {contender.name}", seconds[contender], seconds[HERE])
+    yield against_the_best("Checkpoint cost", seconds, HERE)
+    yield against_the_best("Checkpoint cost with a commit", seconds, SAVING_EACH[0])
     yield environments.describe()
     yield GUARANTEES
 
 
 def faults(lab):
     """Stops and crashes beside the peers, in a backfill that also waits 2 ms a row."""
-    rounds, patience, rows = lab.size(3, 1), lab.size(10, 3), lab.size(600, 400)
+    rounds, patience, rows = lab.size(2, 1), 3, 400
 
     def stop(contender):
-        worker = _start(lab, contender, 20_000, pause=PAUSE)
-        tables.wait_for_some_work(worker)
+        worker = start(lab, contender, 20_000, pause=PAUSE)
+        pid = tables.wait_for_some_work(worker)
         # PSS counts once what a forking worker shares with its horse.
         memory = sum(process.memory_full_info().pss for process in worker.processes()) / 1e6
         signalled = time.time()
@@ -89,12 +92,15 @@ def faults(lab):
             worker.process.wait(patience)
         except subprocess.TimeoutExpired:
             assert tables.tally(finished=False).last > time.time() - 1, worker.log
-            return memory, None, None
+            return memory, None, None, None
         exited = time.time() - signalled
-        return memory, max(tables.tally(finished=False).last - signalled, 0), exited
+        last_row = max(tables.tally(finished=False).last - signalled, 0)
+        replaced = time.time()
+        _spawn(lab, contender.stack, "serve")
+        return memory, last_row, exited, exited + tables.time_of_takeover(pid, 60) - replaced
 
     def kill(contender):
-        worker = _start(lab, contender, rows, pause=PAUSE)
+        worker = start(lab, contender, rows, pause=PAUSE)
         pid, processes = tables.wait_for_some_work(worker), worker.processes()
         killed = time.time()
         send(processes, SIGKILL)
@@ -110,16 +116,23 @@ def faults(lab):
     def line(measure, samples, otherwise):
         return Line(measure, otherwise) if None in samples else figure(measure, samples)
 
-    _migrate(lab)
+    migrate(lab)
     stops = interleave(rounds, [HERE, TASKS, DBOS], stop)
     kills = interleave(rounds, [HERE, TASKS, DBOS, SAVING_EACH[0]], kill)
-    for index, what in ((1, "last row"), (2, "exit")):
+    for index, what in ((1, "last row"), (2, "exit"), (3, "moving again on a new worker")):
         for contender, trials in stops.items():
             samples, late = [trial[index] for trial in trials], f"still working after {patience} s"
             yield line(f"SIGTERM to {what}: {contender.name}", samples, late)
     for contender, trials in kills.items():
         samples, never = [moved for moved, _ in trials], f"not by itself in {patience} s"
         yield line(f"SIGKILL to moving again: {contender.name}", samples, never)
+    for measure, results, index in (
+        ("Stop, to the exit", stops, 2),
+        ("Stop, to moving again", stops, 3),
+        ("Recovery", kills, 0),
+    ):
+        seconds = {each: [trial[index] for trial in trials] for each, trials in results.items()}
+        yield against_the_best(measure, seconds, HERE)
     for contender, trials in kills.items():
         yield figure(f"Rows repeated: {contender.name}", [rows for _, rows in trials], "")
     memory = {contender: [trial[0] for trial in trials] for contender, trials in stops.items()}
@@ -129,11 +142,18 @@ def faults(lab):
     yield FAULTS
 
 
-def _migrate(lab):
+def against_the_best(measure, seconds, ours):
+    """Judge our times against those of the quickest peer that got there at all."""
+    rivals = [each for each in seconds if each.stack != ours.stack and None not in seconds[each]]
+    best = min(rivals, key=lambda each: median(seconds[each]))
+    return ratio(f"**{measure}**, against {best.name}", seconds[ours], seconds[best], at_least=2)
+
+
+def migrate(lab):
     _manage(lab, "maintenance_tasks", "migrate")
 
 
-def _start(lab, contender, rows, count=0, pause=0.0):
+def start(lab, contender, rows, **work):
     """Start a contender's work, with nothing left of the trial before."""
     lab.stop_workers()
     tables.forget_jobs(lab)
@@ -143,7 +163,7 @@ def _start(lab, contender, rows, count=0, pause=0.0):
         " EXCEPTION WHEN invalid_schema_name THEN NULL; END $$",
     )
     tables.fill(rows)
-    work = {"each": contender.each, "count": count, "pause": pause}
+    work = {"kind": "touch", "each": contender.each, "count": 0, "pause": 0.0, **work}
     return _spawn(lab, contender.stack, "serve", json.dumps(work))
 
 

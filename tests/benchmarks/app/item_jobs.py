@@ -2,11 +2,12 @@ import asyncio
 import resource
 import time
 
+from django.apps import apps
 from django.db import connection
 
 from django_continuations import ContinuableJob
 from django_continuations.models import BatchJob
-from tests.benchmarks.app.models import Row
+from tests.benchmarks.app.models import Row, stamp, touch
 
 
 def shout(row):
@@ -24,8 +25,8 @@ class Shout(ContinuableJob, BatchJob):
     class Meta:
         proxy = True
 
-    def perform(self, how):
-        rows = Row.objects.all()
+    def perform(self, how, model="Row"):
+        rows = apps.get_model("app", model).objects.all()
         if how == "save":
             self.step(shout, each=rows, save=["text"])
         elif how == "atomic":
@@ -36,6 +37,14 @@ class Shout(ContinuableJob, BatchJob):
         @self.step
         def measure():
             self.state["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+class Stamp(ContinuableJob, BatchJob):
+    class Meta:
+        proxy = True
+
+    def perform(self):
+        self.step(stamp, each=Row.objects.all(), save=["touched_at"])
 
 
 class Fetch(ContinuableJob, BatchJob):
@@ -52,6 +61,16 @@ class Fetch(ContinuableJob, BatchJob):
             time.sleep(seconds)
 
         self.step(in_a_task if is_async else in_a_thread, each=range(count), parallel=parallel)
+
+
+class FetchBetweenMarks(Fetch):
+    class Meta:
+        proxy = True
+
+    def perform(self, count, seconds, parallel, is_async):
+        self.step(lambda: touch(1), name="begin")
+        super().perform(count, seconds, parallel, is_async)
+        self.step(lambda: touch(2), name="end")
 
 
 class SkipAll(ContinuableJob, BatchJob):

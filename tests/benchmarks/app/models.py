@@ -5,6 +5,9 @@ import time
 
 from django.db import models
 
+WIDE_COLUMNS = [f"column_{number}" for number in range(40)]
+PAGE_ROWS = 1000
+
 
 class Row(models.Model):
     text = models.TextField()
@@ -14,6 +17,47 @@ class Row(models.Model):
 
     def __str__(self):
         return self.text
+
+
+class TextRow(models.Model):
+    text = models.TextField()
+
+    class Meta:
+        abstract = True
+
+    def __str__(self):
+        return self.text
+
+
+class WideRow(TextRow):
+    pass
+
+
+for name in WIDE_COLUMNS:
+    WideRow.add_to_class(name, models.TextField())
+
+
+class UuidRow(TextRow):
+    id = models.UUIDField(primary_key=True)
+
+
+class CompositeRow(TextRow):
+    pk = models.CompositePrimaryKey("tenant", "number")
+    tenant = models.IntegerField()
+    number = models.IntegerField()
+
+
+def stamp(row):
+    row.touched_at = time.time()
+
+
+def stamp_page(after):
+    """Store a page of rows in bulk, and return its last key."""
+    rows = list(Row.objects.filter(pk__gt=after).order_by("pk")[:PAGE_ROWS])
+    for row in rows:
+        stamp(row)
+    Row.objects.bulk_update(rows, ["touched_at"])
+    return rows[-1].pk if rows else None
 
 
 def update(rows):

@@ -1,5 +1,6 @@
 """As in its guide to Django: launched in the app's process, with the ORM's work in steps."""
 
+import asyncio
 import json
 import signal
 import time
@@ -7,7 +8,7 @@ import time
 from dbos import DBOS
 from django.conf import settings
 
-from tests.benchmarks.app.models import Row, tick, touch
+from tests.benchmarks.app.models import Row, stamp_page, tick, touch
 
 # The default of django-maintenance-tasks. DBOS leaves the size of a step to its user.
 BATCH = 100
@@ -47,6 +48,31 @@ def backfill(each, pause):
 def ticks(count):
     for number in range(count):
         tick_step(number, count)
+
+
+stamp_step = DBOS.step()(stamp_page)
+
+
+@DBOS.workflow()
+def stamps():
+    after = 0
+    while after is not None:
+        after = stamp_step(after)
+
+
+@DBOS.step()
+async def fetch(places, seconds):
+    # Inside the step, so that steps start in a fixed order and a commit holds no place.
+    async with places:
+        await asyncio.sleep(seconds)
+
+
+@DBOS.workflow()
+async def fetches(count, seconds, width):
+    places = asyncio.Semaphore(width)
+    await asyncio.to_thread(touch, 1)
+    await asyncio.gather(*(fetch(places, seconds) for _ in range(count)))
+    await asyncio.to_thread(touch, 2)
 
 
 @DBOS.workflow()
@@ -93,10 +119,15 @@ def serve(work):
         }
     )
     DBOS.launch()
-    if work and "wakes" in work:
-        measure(**work)
-    elif work and work["count"]:
-        DBOS.start_workflow(ticks, work["count"])
-    elif work:
-        DBOS.start_workflow(backfill, work["each"], work["pause"])
+    match work and work["kind"]:
+        case "wake":
+            measure(work["wakes"], work["workflows"])
+        case "touch":
+            DBOS.start_workflow(backfill, work["each"], work["pause"])
+        case "tick":
+            DBOS.start_workflow(ticks, work["count"])
+        case "stamp":
+            DBOS.start_workflow(stamps)
+        case "fetch":
+            asyncio.run(fetches(work["count"], work["pause"], work["width"]))
     signal.pause()

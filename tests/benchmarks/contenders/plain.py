@@ -1,4 +1,4 @@
-from tests.benchmarks.app.models import Row, tick, touch
+from tests.benchmarks.app.models import Row, touch
 
 
 def backfill(pause=0.0):
@@ -7,8 +7,4 @@ def backfill(pause=0.0):
 
 
 def serve(work):
-    if count := work["count"]:
-        for number in range(count):
-            tick(number, count)
-    else:
-        backfill(work["pause"])
+    backfill(work["pause"])
