@@ -6,10 +6,10 @@ from tests.testapp.models.shop import Customer, Tenant
 
 PAGE = "docs/events.md"
 
-pytestmark = [examples(PAGE, "Events and child jobs")]
+pytestmark = [examples(PAGE, "Waiting for an event")]
 
 
-@examples(PAGE, "Waiting for an event", "Testing events")
+@examples(PAGE, "Testing events")
 def test_the_page_s_own_tests_pass(db, shop):
     shop.tests.test_an_approved_charge_is_made_once(db)
     shop.tests.test_nothing_is_charged_without_an_answer(db)

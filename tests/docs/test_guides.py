@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from django.core.files.base import ContentFile
 from django.core.management import call_command
-from django.db import connection
+from django.db import IntegrityError, connection
 
 from django_continuations import conf
 from django_continuations.testing import assert_resumable, run_enqueued_jobs
@@ -66,7 +66,7 @@ def test_the_tutorial_s_file_is_imported_and_its_bad_line_shown(tutorial, tmp_pa
 
     assert prices(tutorial.models.Product) == {"MUG-1": Decimal("12.50"), "PEN-1": 3}
     assert "Imported 2 prices." in caplog.messages
-    assert re.search(r"\b3\b.*twelve", capsys.readouterr().out)
+    assert re.search(r"\b3\b.*price: Enter a number", capsys.readouterr().out)
 
 
 @examples(TUTORIAL, "Tutorial", "Write the job")
@@ -83,11 +83,24 @@ def test_the_tutorial_s_job_is_resumable(tutorial):
 
 
 @examples(TUTORIAL, "Tutorial", "Write the job")
-def test_the_tutorial_s_job_fails_at_its_eleventh_bad_price(tutorial):
-    file = ContentFile("sku,price\n" + "MUG,free\n" * 12, "prices.csv")
-    tutorial.jobs.ImportPrices.enqueue(file)
-    (execution,) = run_enqueued_jobs(until_done=True)
-    assert (execution.job.status, execution.error.item) == ("failed", 12)
+def test_the_tutorial_s_job_fails_at_a_negative_price_and_resumes_once_that_is_skipped(tutorial):
+    job_type = tutorial.jobs.ImportPrices
+    job = job_type.enqueue(ContentFile("sku,price\nA,1\nB,-2\nC,3\n", "prices.csv"))
+    *_, execution = run_enqueued_jobs(until_done=True)
+    assert (execution.job.status, execution.error.item) == ("failed", 3)
+
+    (shown,) = blocks(TUTORIAL, "Write the job")
+    # The class is a model, which can be defined only once. So its `perform` is replaced.
+    fixed = shown.text.replace("atomic=True", "atomic=True, skip=(IntegrityError,)")
+    fixed = fixed.replace("(ContinuableJob, BatchJob)", "")
+    namespace = {"IntegrityError": IntegrityError}
+    shown._replace(text=fixed).run(namespace)
+    job_type.perform = namespace["ImportPrices"].perform
+    job.resume()
+
+    assert run_enqueued_jobs(until_done=True)[-1].succeeded
+    assert prices(tutorial.models.Product) == {"A": 1, "C": 3}
+    assert b"B,-2" in job_type.objects.get().output_files["rejected.csv"].read()
 
 
 @examples(WRITING, "Writing jobs", "Steps")

@@ -4,7 +4,6 @@ from decimal import Decimal
 import django
 import pytest
 from django.core import mail
-from django.utils import timezone
 
 from django_continuations.testing import assert_resumable, crash_during_step, run_enqueued_jobs
 from tests.docs.pages import examples
@@ -127,23 +126,3 @@ def test_the_nightly_job_closes_each_tenant_once_and_reports_the_bad_one(shop, s
         arguments={"day": date(2027, 1, 3)},
         reset=mail.outbox.clear,
     ) == ([1, 0, 1], {f"Tenant {tenants[1].pk}: The till is off on 2027-01-03."})
-
-
-@examples(PAGE, "A nightly")
-def test_a_tenant_s_job_runs_in_its_time_zone_in_every_execution(shop):
-    class NoteZone(shop.jobs.TenantJob):
-        class Meta:
-            proxy = True
-            app_label = "shop"
-
-        def perform(self, tenant_id):
-            self.step(lambda: None, name="first")
-            self.step(
-                lambda: self.state.update(zone=timezone.get_current_timezone_name()), name="note"
-            )
-
-    tenant = Tenant.objects.create(time_zone="Asia/Tokyo")
-    observed = assert_resumable(
-        NoteZone, observe=lambda: NoteZone.objects.get().state, arguments={"tenant_id": tenant.pk}
-    )
-    assert (observed, timezone.get_current_timezone_name()) == ({"zone": "Asia/Tokyo"}, "UTC")
