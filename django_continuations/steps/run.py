@@ -126,7 +126,9 @@ class StepRun:
         self.loops.top_level.refuse_unreached()
         self.leave_broken_off()
         abandoned = self.loops.abandoned_records()
-        move = Move([*self._lead_in, *abandoned, *self.loops.root.records])
+        # A file exists even if the item that opened it was rolled back.
+        opened = [Written((target, (0, 0), ())) for target in self.outputs.values()]
+        move = Move([*self._lead_in, *abandoned, *self.loops.root.records, *opened])
         # Comparing would miss a nested value that gave way to an equal one of another type.
         state = self.state
         snapshot = serialization.copy(dict(state)) if state.may_differ else state.snapshot

@@ -131,6 +131,8 @@ class Step:
             self.set(copy)
         else:
             run.close_abandoned_loop()
+            if run.loops.top_level.has_saved_loop_ahead:
+                run.take_output_before_loop(is_new=False)
             run.checkpoint(run.next_move())
 
     def atomic(self, cursor: Any = UNCHANGED) -> AbstractContextManager[None]:

@@ -78,6 +78,17 @@ def test_a_row_that_is_worked_on_again_is_written_once(enqueued):
     assert lines(finish(job), "a.csv") == ["price", "10.00", "4.00"]
 
 
+def test_a_file_exists_even_if_the_item_that_opened_it_is_skipped(enqueued):
+    @enqueued
+    def job(self):
+        @self.step(each=[0, 1], skip=(ZeroDivisionError,))
+        def check(number, step):
+            step.output("faults.csv", columns=["n"])
+            1 / number
+
+    assert lines(finish(job), "faults.csv") == ["n"]
+
+
 def test_unpacking_a_workbook_does_not_use_up_the_time_slice(enqueued, monkeypatch):
     unpack, hours = workbook_module._copy, []
     monkeypatch.setattr(workbook_module, "_copy", lambda *args: hours.append(1) or unpack(*args))

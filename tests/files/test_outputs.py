@@ -53,6 +53,20 @@ def test_text_around_and_between_nested_loops_is_written_once_and_in_order(defin
     assert after_any_fault(job_type) == {"a.txt": "<a(01)b(01)|[0, 1][2]>"}
 
 
+def test_a_heading_that_a_checkpoint_saved_is_not_written_again_when_the_loop_resumes(one_step):
+    flaky = Flaky(1)
+
+    @one_step
+    def job(self, step):
+        step.output("a.txt").write("<")
+        step.checkpoint()
+        for number in step.iterate(range(3)):
+            flaky(number)
+            step.output("a.txt").write(str(number))
+
+    assert contents(finish(job)) == {"a.txt": "<012"}
+
+
 def test_shares_write_in_the_order_of_their_sources(define):
     @define
     def job_type(self):
