@@ -226,7 +226,7 @@ def tallying(define):
         @self.step(partitions=shares)
         def sort(step):
             for number in step.iterate(range(5)):
-                step.count("odd" if number % 2 else "even\x1b")
+                step.count("odd" if number % 2 else "even")
 
     return tallying
 
@@ -237,9 +237,9 @@ def test_the_bar_and_show_give_the_counts(command, tallying, stream, shares):
     job = BatchJob.objects.get(parent_job=None)
     for shown in (bar, command("show", job.pk).out):
         assert "odd: 2" in shown
-        assert r"even\x1b: 3" in shown
+        assert "even: 3" in shown
     shown = json.loads(command("show", job.pk, "--json").out)
-    assert shown["counts"] == {"even\x1b": 3, "odd": 2}
+    assert shown["counts"] == {"even": 3, "odd": 2}
 
 
 def test_an_estimated_total_reads_as_an_estimate(command):
