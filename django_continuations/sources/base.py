@@ -106,6 +106,11 @@ class Source(ABC, Generic[Item]):
         """Tell whether a write that was made for ``item`` could have changed other items."""
         return False
 
+    @property
+    def reads_other_items(self) -> bool:
+        """Whether an item may come with values from another's row, as by a join to its parent."""
+        return False
+
     def protect_saves(self, is_on: bool = True) -> None:
         """Have each item's own ``save()`` refresh it first, or raise ``StaleItem`` on a clash."""
 

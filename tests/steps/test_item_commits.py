@@ -2,7 +2,7 @@
 
 import pytest
 from django.db import DatabaseError, IntegrityError, OperationalError, connection, transaction
-from django.db.models import F
+from django.db.models import F, OuterRef, Subquery
 
 from django_continuations.steps.items import driver, pace
 from tests.steps.items import add_rows, as_the_site, hits, really_commits
@@ -75,15 +75,17 @@ def test_a_row_that_changes_under_every_call_is_locked_in_the_end(item_step):
     assert calls.count(2) == 1
 
 
-def test_a_rerun_does_not_count_twice_in_the_state(item_step):
+@pytest.mark.parametrize("options", [{"save": ["hits"]}, {}], ids=str)
+def test_a_rerun_does_not_count_twice_in_the_state(item_step, options):
     add_rows(3)
     once = [True]
 
-    @item_step(save=["hits"])
+    @item_step(**options)
     def job(self, row, step):
         self.state["sum"] = self.state.get("sum", 0) + row.value
         if row.pk == 2 and once and once.pop():
-            as_the_site(lambda: Row.objects.filter(pk=2).update(value=10))
+            as_the_site(lambda: Row.objects.filter(pk=2).update(value=10, hits=5))
+        add_one(row, options)
 
     assert finish(job).state == {"sum": 12}
 
@@ -126,6 +128,75 @@ def test_a_row_that_the_database_refuses_is_found_and_named(item_step, options, 
         assert {error.item for error in job.errors.all()} == {11}
         assert ranks()[:11] == [1] * 10 + [0]
         assert set(ranks()) == {0, 1}
+
+
+@pytest.mark.parametrize("options", [{}, {"parallel": 4}], ids=str)
+def test_a_changed_row_is_done_again_even_if_another_spoils_its_commit(item_step, options):
+    add_rows(4)
+    once = [True]
+
+    @item_step(save=["hits"], skip=IntegrityError, **options)
+    def job(self, row, step):
+        if row.pk == 1 and once and once.pop():
+            as_the_site(lambda: Row.objects.filter(pk=1).update(hits=100))
+        row.hits = None if row.pk == 2 else row.hits + 1
+
+    with pytest.MonkeyPatch.context() as patch:
+        # So that the two share a commit, however slow the machine.
+        patch.setattr(driver.Driver, "_is_due", lambda self: False)
+        finish(job)
+    assert hits() == [101, 0, 1, 1]
+
+
+@pytest.mark.parametrize("use", ["reads", "writes", "joins"])
+def test_an_item_sees_the_fields_that_earlier_ones_have_set(item_step, use):
+    add_rows(9)
+    before = Subquery(Row.objects.filter(pk=OuterRef("pk") - 1).values("hits"))
+    rows = Row.objects.annotate(before=before) if use == "joins" else Row.objects.all()
+
+    @item_step(each=rows, atomic=True, save=["hits"])
+    def job(self, row, step):
+        earlier = Row.objects.filter(pk=row.pk - 1)
+        if use == "writes":
+            row.hits += 1
+            earlier.update(hits=F("hits") + 10)
+        elif row.pk > 1:
+            row.hits = 1 + (row.before if use == "joins" else earlier.get().hits)
+
+    finish(job)
+    assert hits() == ([11] * 8 + [1] if use == "writes" else list(range(9)))
+
+
+def test_what_a_rolled_back_call_did_to_its_item_is_undone(item_step):
+    add_rows(1)
+    row = Row.objects.get()
+    items = [{"row": row, "amounts": [amount]} for amount in (1, 10, None, 100)]
+
+    @item_step(each=items, atomic=True, skip=TypeError)
+    def job(self, item, step):
+        item["row"].hits += item["amounts"].pop()
+        item["row"].save()
+
+    assert ([skip.key for skip in finish(job).skipped()], hits()) == ([2], [111])
+
+
+@pytest.mark.parametrize("options", [{"atomic": True}, *WRITING], ids=str)
+def test_a_step_that_is_not_repeatable_calls_no_item_twice_unasked(item_step, options):
+    add_rows(3)
+    calls = []
+
+    @item_step(repeatable=False, **options)
+    def job(self, row, step):
+        calls.append(row.pk)
+        if row.pk == 2 and calls.count(2) == 1:
+            assert "atomic" not in options
+            as_the_site(lambda: Row.objects.filter(pk=2).update(hits=100))
+        add_one(row, options)
+
+    assert failure(job).startswith("AssertionError") or "repeatable=False" in failure(job)
+    assert (job.errors.get().item, len(calls)) == (2, len(set(calls)))
+    finish(job)
+    assert hits() == [1, 1 if "atomic" in options else 101, 1]
 
 
 def test_an_item_sees_what_an_earlier_one_of_its_transaction_did_to_its_row(item_step):

@@ -3,9 +3,11 @@
 from contextlib import suppress
 
 import pytest
+from django import forms
+from django.core.files.base import ContentFile
 from django.db.models import F
 
-from django_continuations import Csv
+from django_continuations import Csv, Spreadsheet
 from django_continuations.testing import (
     assert_resumable,
     crash_during_step,
@@ -226,6 +228,27 @@ def test_a_row_of_a_file_is_whole_again_after_a_rollback(item_step, tmp_path):
 
     assert [skip.key for skip in finish(job).skipped()] == [4]
     assert sorted(Row.objects.values_list("value", flat=True)) == [1, 2, 4]
+
+
+@really_commits
+@pytest.mark.parametrize("spoiler", ["", "x,,1\n"], ids=["committed", "rolled back"])
+def test_a_form_sees_the_work_of_the_rows_before_it(item_step, spoiler):
+    class Line(forms.Form):
+        value = forms.CharField()
+        parent = forms.ModelChoiceField(Row.objects.all(), to_field_name="value", required=False)
+        amount = forms.IntegerField()
+
+    text = f"value,parent,amount\n1,,0\n2,1,5\n{spoiler}3,1,7\n4,3,9\n5,404,1\n"
+
+    @item_step(each=Spreadsheet(ContentFile(text), form=Line), atomic=True, skip=ValueError)
+    def job(self, line, step):
+        Row.objects.create(value=int(line["value"]))
+        if parent := line["parent"]:
+            parent.hits += line["amount"]
+            parent.save()
+
+    assert len(list(finish(job).skipped())) == 1 + bool(spoiler)
+    assert hits() == [12, 0, 9, 0]
 
 
 def test_an_item_may_skip_a_part_of_its_work(item_step):

@@ -7,10 +7,11 @@ from contextvars import ContextVar
 
 import pytest
 from asgiref.sync import sync_to_async
-from django.db import connections
+from django.db import OperationalError, connections
 from django.db.models import F
 from django.utils import timezone, translation
 
+from django_continuations.execution.store import ProgressStore
 from django_continuations.models import BatchJob
 from django_continuations.testing import assert_resumable
 from tests.steps.items import add_rows, hits, really_commits
@@ -163,6 +164,66 @@ def test_a_context_that_fails_in_a_thread_fails_the_job(item_step, is_async):
     options = {"options": {"execution_context": execution_context}, "is_async": is_async}
     job = item_step(lambda self, item, step: None, each=[1, 2], parallel=2, **options)
     assert "Not here." in failure(job)
+
+
+def test_a_context_that_fails_in_one_thread_costs_the_others_no_work(item_step):
+    flaky, entered, calls = Flaky(4), [], []
+
+    @contextmanager
+    def execution_context(self):
+        entered.append(True)
+        flaky(len(entered))
+        yield
+
+    @item_step(each=range(6), parallel=3, options={"execution_context": execution_context})
+    def job(self, item, step):
+        wait_until(lambda: len(entered) >= 4)
+        calls.append(item)
+
+    assert (run_once(job).errors.get().message, job.progress.done) == ("bad 4", 2)
+    finish(job)
+    assert sorted(calls) == list(range(6))
+
+
+def test_a_context_that_fails_as_a_thread_leaves_it_is_an_error(item_step):
+    @contextmanager
+    def execution_context(self):
+        yield
+        assert threading.current_thread() is threading.main_thread(), "Not flushed."
+
+    options = {"execution_context": execution_context}
+    job = item_step(lambda self, item, step: None, each=[1], parallel=2, options=options)
+    assert "Not flushed." in run_once(job).errors.get().message
+
+
+def test_the_log_of_an_item_shows_while_it_is_in_flight(item_step):
+    @item_step(each=[1], parallel=2)
+    def job(self, item, step):
+        step.log.info("Waiting.")
+        wait_until(self.log_lines.exists)
+
+    assert finish(job).log_lines.get().message == "Waiting."
+
+
+def test_items_in_flight_finish_when_a_save_of_the_position_fails(item_step, monkeypatch):
+    failed, calls, save = threading.Event(), [], ProgressStore.save
+
+    def fail_once(store, checkpoint):
+        if 1 in calls and not failed.is_set():
+            failed.set()
+            raise OperationalError(2006, "The server has gone away.")
+        save(store, checkpoint)
+
+    monkeypatch.setattr(ProgressStore, "save", fail_once)
+
+    @item_step(each=range(10**9), parallel=2)
+    def job(self, item, step):
+        if item == 0:
+            wait_until(lambda: failed.is_set(), interval=0.2)
+        calls.append(item)
+
+    assert outcomes(run_once(job)) == ["failed"]
+    assert (job.progress.done, job.cursor) == (len(calls), max(calls))
 
 
 @pytest.mark.parametrize("key", ["top", "nested"])

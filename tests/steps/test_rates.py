@@ -56,7 +56,8 @@ def test_shares_keep_to_the_rate_together(item_step):
     assert seen == [0]
 
 
-def test_late_starts_never_crowd_a_period(monkeypatch):
+@pytest.mark.parametrize("shares", [1, 3])
+def test_late_starts_never_crowd_a_period(monkeypatch, shares):
     now, free_at, starts = [0.0], [0.0], []
     monkeypatch.setattr(pace, "monotonic", lambda: now[0])
 
@@ -65,12 +66,11 @@ def test_late_starts_never_crowd_a_period(monkeypatch):
         free_at[0] = start + seconds
         return start - now[0]
 
-    limit = pace.RateLimit(Rate(50, 1), book)
-    for number in range(500):
-        while delay := limit.delay():
-            now[0] += delay + (0.09 if number % 70 == 0 else 1e-9)
-        assert limit.try_start()
-        starts.append(now[0])
+    limits = [pace.RateLimit(Rate(50, 1), book, is_shared=shares > 1) for _ in range(shares)]
+    while len(starts) < 500:
+        delay = min(limit.delay() for limit in limits)
+        now[0] += delay + (0.045 if len(starts) % 70 == 0 else 1e-9)
+        starts += [now[0] for limit in limits if limit.try_start()]
 
     assert all(later - earlier >= 1 for earlier, later in zip(starts, starts[50:], strict=False))
     assert starts[-1] < 11

@@ -26,6 +26,7 @@ class ReadTables:
         self._names = re.compile(pattern, re.IGNORECASE)
         reads_own_row_only = len(set(tables)) == len(tables) and set(tables) <= own.keys()
         self._own = own if reads_own_row_only and pattern else {}
+        self.include_other_items = not pattern or any(tables.count(table) > 1 for table in own)
         self._classify = lru_cache(maxsize=64)(self._classify_anew)
 
     def are_affected_by(self, sql: str, params: Any, item: Any) -> bool:

@@ -156,6 +156,10 @@ class QuerySetSource(Source[Item]):
     def is_affected_by(self, sql: str, params: Any, item: Item) -> bool:
         return self._read_tables.are_affected_by(sql, params, item)
 
+    @property
+    def reads_other_items(self) -> bool:
+        return self._read_tables.include_other_items
+
     @cached_property
     def _read_tables(self) -> ReadTables:
         return ReadTables(self._reader.rows)

@@ -11,18 +11,19 @@ from django.db.models import Manager
 
 from django_continuations import db
 from django_continuations.exceptions import Interrupt, InvalidStepError
-from django_continuations.sources.base import Source, StaleItem, Writer
+from django_continuations.sources.base import StaleItem
 from django_continuations.steps.checkpoint import Reason
-from django_continuations.steps.cursors import LoopFrame, LoopPlace
+from django_continuations.steps.cursors import LoopPlace
 from django_continuations.steps.definition import Definition
-from django_continuations.steps.items.commits import Commits, other_database
+from django_continuations.steps.items.commits import Commits
+from django_continuations.steps.items.locked import LockedCalls, other_database
 from django_continuations.steps.items.options import ItemOptions
 from django_continuations.steps.items.pace import LONGEST_REST_SECONDS, RateLimit
 from django_continuations.steps.items.pools import AsyncPool, Pool, ThreadPool
 from django_continuations.steps.items.window import Task, Window
 from django_continuations.steps.items.work import Work
 from django_continuations.steps.loop import ResumableLoop
-from django_continuations.steps.run import STAY, Move, StepRun
+from django_continuations.steps.run import LARGE_STATE_BYTES, STAY, Move, StepRun
 from django_continuations.steps.step import Step, as_source
 
 POLL_SECONDS = 0.05
@@ -50,27 +51,19 @@ def run_items(run: StepRun, step: Step, definition: Definition, options: ItemOpt
                 source.protect_saves()
                 stack.callback(source.protect_saves, False)
             window = Window(reader, loop, entries, in_turn=not (options.parallel or options.save))
-            work = Work(run, step, definition, options, loop, window, source, writer)
-            Driver(run, options, loop, window, work, source, writer).drive()
+            Driver(Work(definition, step, window, writer)).drive()
 
 
 class Driver:
-    def __init__(
-        self,
-        run: StepRun,
-        options: ItemOptions,
-        loop: LoopFrame,
-        window: Window,
-        work: Work,
-        source: Source[Any],
-        writer: Writer | None,
-    ) -> None:
-        self._run, self._options, self._window, self._work = run, options, window, work
-        self._continuation = continuation = run.continuation
-        self._commits = Commits(run, loop, window, work, source, writer)
-        self._rate = options.rate and RateLimit(
-            options.rate, partial(continuation.store.sharing.book_starts, run.name)
-        )
+    def __init__(self, work: Work) -> None:
+        self._work, self._window = work, work.window
+        self._run, self._options = work.run, work.options
+        self._continuation = work.run.continuation
+        book = partial(self._continuation.store.sharing.book_starts, work.run.name)
+        is_shared = self._continuation.share is not None
+        self._rate = work.options.rate and RateLimit(work.options.rate, book, is_shared=is_shared)
+        self._commits = Commits(work)
+        self._locked = LockedCalls(work, self._commits, self._rate)
         # Items whose call has ended well, and that the position is not yet past.
         self._finished: list[Task] = []
 
@@ -100,15 +93,11 @@ class Driver:
     # The three ways to run
 
     def _run_in_transactions(self) -> None:
-        window = self._window
-        while task := window.take():
+        while task := self._window.take():
             if task.error and not self._work.set_aside(task):
                 return
             self._await_start(task)
-            tasks = [task]
-            while len(tasks) < self._commits.size.items and (task := window.take()):
-                tasks.append(task)
-            if self._commits.run_locked(tasks, self._rate, guarded=True):
+            if self._locked.run(task):
                 self._run.checkpoint(STAY)
 
     def _run_one_by_one(self) -> None:
@@ -119,7 +108,7 @@ class Driver:
                     self._await_start(task)
                     rate.try_start()
                 work.call(task)
-                if saves and state.may_differ:
+                if state.may_differ and (saves or self._is_void(task)):
                     task.state = state.take_changes()
                 self._collect(task)
             # A change to the state is saved with the item that made it.
@@ -143,17 +132,23 @@ class Driver:
                 self._give_up_worker_for(delay)
             must_wait = delay or (not task and not is_idle)
             if must_wait or self._continuation.flush_requested:
-                for ended in pool.results(_poll(delay) if must_wait else 0):
-                    self._collect(ended)
+                self._collect_ended(pool, _poll(delay) if must_wait else 0)
             # With nothing finished and nothing to start, it is no checkpoint: the items may hang.
             if (self._finished or delay) and (self._is_due() or (is_idle and not task)):
                 self._checkpoint()
+            elif must_wait and not self._finished:
+                self._continuation.store.log.write()
 
     # What they share
 
     def _is_due(self) -> bool:
         is_full = self._options.save and len(self._finished) >= self._commits.size.items
         return bool(is_full) or self._continuation.flush_requested
+
+    def _is_void(self, task: Task) -> bool:
+        """Tell whether a call's changes to the state must go, and can be told from earlier ones."""
+        is_small = self._continuation.store.state_bytes < LARGE_STATE_BYTES
+        return is_small and isinstance(task.error, StaleItem)
 
     def _needs_call(self, task: Task) -> bool:
         if task.error and not self._work.set_aside(task):
@@ -165,7 +160,7 @@ class Driver:
         else:
             self._await_start(task)
             self._settle()
-            self._commits.run_locked([task], self._rate, guarded=False)
+            self._locked.run(task)
         return False
 
     def _start(self, pool: Pool, task: Task) -> float:
@@ -179,11 +174,14 @@ class Driver:
         return 0.0
 
     def _collect(self, task: Task) -> None:
-        if isinstance(task.error, StaleItem):
-            task.start_over(task.error.fresh)
-            self._window.put_back([task])
+        if task.error and isinstance(task.error, StaleItem):
+            self._work.call_again(task, task.error.fresh)
         elif not task.error or self._work.set_aside(task):
             self._finished.append(task)
+
+    def _collect_ended(self, pool: Pool, timeout: float) -> None:
+        for task in pool.results(timeout):
+            self._collect(task)
 
     def _checkpoint(self) -> None:
         if self._options.parallel and self._run.state.current() is not self._run.state.snapshot:
@@ -236,12 +234,16 @@ class Driver:
         continuation = self._continuation
         if not continuation.is_stopping_in_order:
             # Nothing can commit now, so only items that have nothing to store are done.
-            return None if self._options.save else self._settle()
+            if self._options.save:
+                return None
+            # The runner saves once the database is back. Any other cause is a reason not to wait.
+            while pool and pool.in_flight and isinstance(continuation.halt, Error):
+                self._collect_ended(pool, POLL_SECONDS)
+            return self._settle()
         with continuation.halt_put_off():
             self._settle()
             while pool and pool.in_flight:
-                for task in pool.results(POLL_SECONDS):
-                    self._collect(task)
+                self._collect_ended(pool, POLL_SECONDS)
                 if self._finished:
                     self._settle()
                     continuation.note_checkpoint()

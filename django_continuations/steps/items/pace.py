@@ -14,7 +14,7 @@ LARGEST_GROUP = 5000
 # A longer gap between two items gives up the worker.
 LONGEST_REST_SECONDS = 5.0
 # Starts are booked at most this far ahead, and one that is missed by as much is dropped.
-BOOKING_SECONDS = 0.1
+BOOKING_SECONDS = 0.05
 
 
 class GroupSize:
@@ -34,9 +34,12 @@ class GroupSize:
 class RateLimit:
     """Spaces starts evenly. They are booked in SQL, so shares and later executions keep to it."""
 
-    def __init__(self, rate: Rate, book: Callable[[float, float], float]) -> None:
+    def __init__(
+        self, rate: Rate, book: Callable[[float, float], float], *, is_shared: bool
+    ) -> None:
         self._rate, self._book = rate, book
-        self._interval = rate.seconds / rate.items
+        # A share can't tell which of the others' starts came late, so it leaves room for them all.
+        self._interval = (rate.seconds + BOOKING_SECONDS * is_shared) / rate.items
         self._booked: deque[float] = deque()
         self._at_a_time, self._used = 1, 0
         self._started: deque[float] = deque(maxlen=rate.items)

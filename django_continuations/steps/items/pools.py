@@ -4,6 +4,7 @@ import asyncio
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
@@ -25,8 +26,9 @@ class Pool(ABC):
         self.in_flight = 0
         self._call, self._execution_context = call, context
         self._threads: list[threading.Thread] = []
-        # A finished task, or the error of a thread that could not start.
-        self._results: SimpleQueue[Task | BaseException] = SimpleQueue()
+        self._results: SimpleQueue[Task] = SimpleQueue()
+        # What the threads' contexts raised on being left.
+        self._errors: list[BaseException] = []
 
     def start(self, task: Task) -> None:
         self._hand_over(task)
@@ -37,11 +39,7 @@ class Pool(ABC):
         ended: list[Task] = []
         with suppress(Empty):
             while True:
-                result = self._results.get(block=not ended, timeout=timeout)
-                if isinstance(result, BaseException):
-                    self.in_flight = 0
-                    raise result
-                ended.append(result)
+                ended.append(self._results.get(block=not ended, timeout=timeout))
         self.in_flight -= len(ended)
         return ended
 
@@ -50,6 +48,8 @@ class Pool(ABC):
         # Items are still in flight only if the job hangs or must end at once.
         for thread in () if self.in_flight else self._threads:
             thread.join()
+        if self._errors:
+            raise self._errors[0]
 
     @abstractmethod
     def _hand_over(self, task: Task) -> None: ...
@@ -57,23 +57,26 @@ class Pool(ABC):
     @abstractmethod
     def _dismiss(self) -> None: ...
 
-    def _start_thread(self, serve: Callable[[], None]) -> None:
+    def _start_thread(self, serve: Callable[[Future[Any]], None]) -> Any:
+        """Return what ``serve`` gives its future once it is ready, or raise why it can't be."""
         zone, language = timezone.get_current_timezone(), translation.get_language()
+        ready: Future[Any] = Future()
 
         def run() -> None:
             try:
                 # Entered anew, since it may set up a thread's connection, as for a tenant's schema.
                 context = self._execution_context()
                 with context, timezone.override(zone), translation.override(language):
-                    serve()
+                    serve(ready)
             except BaseException as error:
-                self._results.put(error)
+                self._errors.append(error) if ready.done() else ready.set_exception(error)
             finally:
                 connections.close_all()
 
         thread = threading.Thread(target=copy_context().run, args=[run], name="item", daemon=True)
         thread.start()
         self._threads.append(thread)
+        return ready.result()
 
 
 class ThreadPool(Pool):
@@ -90,7 +93,8 @@ class ThreadPool(Pool):
         for _ in self._threads:
             self._tasks.put(None)
 
-    def _serve(self) -> None:
+    def _serve(self, ready: Future[None]) -> None:
+        ready.set_result(None)
         while task := self._tasks.get():
             try:
                 # A copy, so that what one item activates doesn't reach the next.
@@ -104,25 +108,18 @@ class AsyncPool(Pool):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._tasks: asyncio.Queue[Task | None] = asyncio.Queue()
-        self._loops: SimpleQueue[asyncio.AbstractEventLoop] = SimpleQueue()
         # Under async_to_sync, the ORM's calls come back to that thread, whose connections close.
-        self._start_thread(async_to_sync(self._serve))
-        self._loop: asyncio.AbstractEventLoop | None = None
-        while self._loop is None:
-            self.results(timeout=0)
-            with suppress(Empty):
-                self._loop = self._loops.get(timeout=0.05)
+        self._loop: asyncio.AbstractEventLoop = self._start_thread(async_to_sync(self._serve))
 
     def _hand_over(self, task: Task | None) -> None:
-        assert self._loop is not None
         self._loop.call_soon_threadsafe(self._tasks.put_nowait, task)
 
     def _dismiss(self) -> None:
         with suppress(RuntimeError):  # The loop has closed.
             self._hand_over(None)
 
-    async def _serve(self) -> None:
-        self._loops.put(asyncio.get_running_loop())
+    async def _serve(self, ready: Future[asyncio.AbstractEventLoop]) -> None:
+        ready.set_result(asyncio.get_running_loop())
         # The loop itself holds its tasks only weakly.
         running = set()
         while task := await self._tasks.get():

@@ -8,7 +8,6 @@ from django.db import connections
 from django_continuations import db
 from django_continuations.exceptions import Interrupt, InvalidStepError
 from django_continuations.steps.checkpoint import Record, Skip
-from django_continuations.steps.cursors import LoopFrame
 from django_continuations.steps.items.window import Task, Window
 from django_continuations.steps.keys import key_at
 from django_continuations.steps.output import Rank, rejected
@@ -29,9 +28,9 @@ _OWN_LOOP = "Drop each= and write the loops yourself, or give the inner work a s
 
 
 class ItemStep(Step):
-    def __init__(self, shared: Step, loop: LoopFrame, window: Window, task: Task) -> None:
+    def __init__(self, shared: Step, window: Window, task: Task) -> None:
         vars(self).update(vars(shared))
-        self._frame, self._window, self._task = loop, window, task
+        self._frame, self._window, self._task = window.loop, window, task
 
     set = _refusing("set", "Drop each= to keep a cursor of your own.")
     advance = _refusing("advance", "Drop each= to keep a cursor of your own.")

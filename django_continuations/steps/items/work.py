@@ -1,43 +1,38 @@
 """Calls an item step's function, and decides what becomes of an item that raises."""
 
-from copy import copy
+from copy import deepcopy
 from typing import Any
 
 from asgiref.sync import async_to_sync, sync_to_async
+from django.db.models import Model
 
 from django_continuations import db
 from django_continuations.exceptions import Interrupt, InvalidStepError, SkipLimitError
-from django_continuations.sources.base import Source, StaleItem, Writer
+from django_continuations.sources.base import StaleItem, Writer
+from django_continuations.sources.sequence import SequenceSource
 from django_continuations.steps.checkpoint import Reason
-from django_continuations.steps.cursors import LoopFrame
 from django_continuations.steps.definition import Definition, refuse_lazy
-from django_continuations.steps.items.options import ItemOptions
 from django_continuations.steps.items.step import ItemStep
-from django_continuations.steps.items.window import Task, Window
+from django_continuations.steps.items.window import PASSED_OVER, Task, Window
 from django_continuations.steps.output import rejected
-from django_continuations.steps.run import StepRun
 from django_continuations.steps.step import Step
 
 
 class Work:
     def __init__(
-        self,
-        run: StepRun,
-        step: Step,
-        definition: Definition,
-        options: ItemOptions,
-        loop: LoopFrame,
-        window: Window,
-        source: Source[Any],
-        writer: Writer | None,
+        self, definition: Definition, step: Step, window: Window, writer: Writer | None
     ) -> None:
-        self._run, self._step, self._options = run, step, options
-        self._function: Any = definition.body
-        self._takes_step = definition.takes_step
-        self._loop, self._window, self._source, self._writer = loop, window, source, writer
-        self._dry_run = run.continuation.store.dry_run
+        assert definition.items is not None
+        self.run, self.options = step._run, definition.items
+        self.window, self.writer = window, writer
         # Items that end the execution, by an error or a wait.
         self.stopped: list[Task] = []
+        self._function: Any = definition.body
+        self._step = step if definition.takes_step else None
+        self._skips = step._skips
+        self._dry_run = self.run.continuation.store.dry_run
+        # After a rollback a source gives new objects, unless they are a sequence's and no rows.
+        self._copies = definition.atomic and isinstance(window.source, SequenceSource)
 
     @property
     def must_stop(self) -> bool:
@@ -45,47 +40,53 @@ class Work:
         if not self.stopped:
             return False
         only_wait = all(task.wait and task.wait.events for task in self.stopped)
-        return not only_wait or len(self.stopped) >= (self._options.parallel or 1)
+        return not only_wait or len(self.stopped) >= (self.options.parallel or 1)
 
     def call(self, task: Task) -> None:
         """Call the function, and leave what it raised on the task."""
-        if self._options.is_async:
+        if self.options.is_async:
             return async_to_sync(self.acall)(task)
         try:
-            self._returned(task, self._function(*self._arguments(task)))
+            self._returned(task, self._start(task))
         except (Exception, Interrupt, StaleItem) as error:
-            task.error = _error_of(task, error)
-        task.error = task.wait or task.error
+            task.error = task.wait or _error_of(task, error)
         if self._dry_run:
             self._dry_run.roll_back()
 
     async def acall(self, task: Task) -> None:
         try:
-            self._returned(task, await self._function(*self._arguments(task)))
+            self._returned(task, await self._start(task))
         except (Exception, Interrupt, StaleItem) as error:
-            task.error = _error_of(task, error)
-        task.error = task.wait or task.error
+            task.error = task.wait or _error_of(task, error)
         if self._dry_run:
             await sync_to_async(self._dry_run.roll_back)()
 
+    def call_again(self, task: Task, item: Any) -> None:
+        """Put back a task whose row changed under its call. With None, the row is gone."""
+        task.start_over(PASSED_OVER if item is None else item)
+        if task.has_item and not self.run.entry.repeatable:
+            task.error = InvalidStepError(
+                f"The item's row changed while step {self.run.name!r} worked on it, and with "
+                "repeatable=False it can't be done again unasked. Resume the job to do that, or "
+                "use atomic=True, which locks the row."
+            )
+            self.stopped.append(task)
+        else:
+            self.window.put_back([task])
+
     def set_aside(self, task: Task) -> bool:
         """Deal with a task that has an error or a wait. Tell whether it is skipped."""
-        error, options, skips = task.error, self._options, self._step._skips
-        if error and skips.covers(error, options.skip):
+        error, options, window = task.error, self.options, self.window
+        if error and self._skips.covers(error, options.skip):
             try:
-                label = self._loop.label(task.key)
-                skip = skips.record(error, label, options.skip_limit)
+                skip = self._skips.record(error, window.loop.label(task.key), options.skip_limit)
             except SkipLimitError as limit:
                 task.error = limit
             else:
-                task.start_over(None)
-                task.records = [
-                    skip,
-                    *rejected(
-                        skip.step, self._window.rank(task), self._source, task.key, skip.message
-                    ),
-                ]
-                db.mend_test_case(self._run.continuation.connections)
+                task.start_over(PASSED_OVER)
+                rows = rejected(skip.step, window.rank(task), window.source, task.key, skip.message)
+                task.records = [skip, *rows]
+                db.mend_test_case(self.run.continuation.connections)
                 return True
         self.stopped.append(task)
         return False
@@ -96,11 +97,11 @@ class Work:
             error = task.error
             if isinstance(error, Interrupt) and error not in (
                 task.wait,
-                self._run.continuation.halt,
+                self.run.continuation.halt,
             ):
                 error = InvalidStepError("Only a checkpoint may raise Interrupt. Use step.wait().")
             if error and not task.wait:
-                self._loop.take(task.key, 1, None)
+                self.window.loop.take(task.key, 1, None)
                 raise error
 
     def raise_wait(self) -> None:
@@ -113,23 +114,41 @@ class Work:
             reason = Reason.AWAITING_EVENT if events else Reason.WAITING
             raise Interrupt(reason, seconds, events=events, children=children)
 
-    def _arguments(self, task: Task) -> tuple[Any, ...]:
+    def _start(self, task: Task) -> Any:
         task.calls += 1
         item = task.item
-        if self._options.atomic and type(item) in (dict, list):
-            # After a rollback, the function gets the item as the source gave it.
-            item = copy(item)
-        return (
-            (item, ItemStep(self._step, self._loop, self._window, task))
-            if self._takes_step
-            else (item,)
-        )
+        if self._copies and not (self.window.source.alias and _is_stored(item)):
+            item = _own_copy(item)
+        if self._step:
+            return self._function(item, ItemStep(self._step, self.window, task))
+        return self._function(item)
 
     def _returned(self, task: Task, result: object) -> None:
+        if task.wait:
+            raise task.wait
         if result is not None:
-            refuse_lazy(result, f"Step {self._run.name!r}")
-        if self._writer:
-            task.is_edited = self._writer.is_edited(task.item)
+            refuse_lazy(result, f"Step {self.run.name!r}")
+        if self.writer:
+            task.is_edited = self.writer.is_edited(task.item)
+
+
+def _own_copy(item: Any) -> Any:
+    """Return what a call may change although it is rolled back, with its instances up to date."""
+    copies: dict[int, Any] = {}
+    try:
+        item = deepcopy(item, copies)
+    except TypeError as error:
+        raise InvalidStepError(
+            f"With atomic=True each call gets a copy of its item, and this one can't be copied: "
+            f"{error}. Use plain values, such as names or keys, and look the rest up."
+        ) from error
+    for instance in filter(_is_stored, copies.values()):
+        instance.refresh_from_db()
+    return item
+
+
+def _is_stored(value: Any) -> bool:
+    return isinstance(value, Model) and not value._state.adding
 
 
 def _error_of(task: Task, error: BaseException) -> BaseException:
