@@ -1,6 +1,9 @@
 """A loop's items are taken one at a time by a single `for` statement, or the job is refused."""
 
+import collections
+import heapq
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -50,6 +53,7 @@ def each(items, function):
 
 
 NAMES = vars(itertools) | globals()
+NAMES |= {"deque": collections.deque, "merge": heapq.merge, "Pool": ThreadPoolExecutor}
 
 
 @pytest.fixture
@@ -83,9 +87,9 @@ def job_of(one_step):
         "zip(*[iter(LOOP)] * 2)",
         "zip_longest(*[iter(LOOP)] * 2)",
         "product(LOOP, [1])",
-        "heapq.merge(LOOP, [0, 1])",
-        "collections.deque(LOOP)",
-        "ThreadPoolExecutor(1).map(str, LOOP)",
+        "merge(LOOP, [0, 1])",
+        "deque(LOOP)",
+        "Pool(1).map(str, LOOP)",
         "pairs(LOOP)",
         "behind(LOOP)",
         "all_at_once(LOOP)",
@@ -137,7 +141,7 @@ def test_a_second_taker_is_refused_before_the_cursor_moves(job_of, body):
         "for n in map(int, LOOP):\n    do(n)\n" + "    len(str(n))\n" * 100,
         "for n in map(int, LOOP):\n    try:\n        1 / 0\n    except ZeroDivisionError:\n"
         "        with step.atomic():\n            do(n)",
-        "for n in map(int, LOOP):\n    ThreadPoolExecutor(1).submit(step.count, 'n').result()\n"
+        "for n in map(int, LOOP):\n    Pool(1).submit(step.count, 'n').result()\n"
         "    do(n)",
     ],
     ids=lambda body: body[:50],
