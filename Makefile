@@ -28,7 +28,7 @@ lint: $(VENVS)/lint/installed
 demo: $(VENVS)/demo/installed
 	exec $(<D)/bin/python example_project/demo.py $(ARGS)
 
-bench: $(TEST_VENV)/installed
+bench: $(VENVS)/test-mariadb/installed
 	exec $(<D)/bin/python -m tests.benchmarks $(ARGS)
 
 faults: $(TEST_VENV)/installed

@@ -21,7 +21,13 @@ BENCHMARKS = {
     "peer-faults": ("peers:faults", {}),
     "peer-backfill": ("peer_items:backfill", {}),
     "peer-parallel": ("peer_items:parallel", {}),
-    "everywhere": ("everywhere:backfill", {"stack": "admin"}),
+    "peer-events": ("family:beside_dbos", {}),
+    "starts": ("everywhere:ways_to_start", {"stack": "admin"}),
+    "starts-mariadb": ("everywhere:ways_to_start", {"stack": "admin", "database": "mariadb"}),
+    "starts-sqlite": ("everywhere:ways_to_start", {"stack": "admin", "database": "sqlite"}),
+    "tables": ("everywhere:kinds_of_table", {"stack": "admin"}),
+    "tables-mariadb": ("everywhere:kinds_of_table", {"stack": "admin", "database": "mariadb"}),
+    "tables-sqlite": ("everywhere:kinds_of_table", {"stack": "admin", "database": "sqlite"}),
     "items": ("items:backfill", {}),
     "items-mariadb": ("items:backfill", {"database": "mariadb"}),
     "items-sqlite": ("items:backfill", {"database": "sqlite"}),
@@ -42,7 +48,6 @@ BENCHMARKS = {
     "events": ("family:events", {}),
     "children": ("family:children", {}),
     "slots": ("family:slots", {}),
-    "peer-events": ("family:beside_dbos", {}),
     "overhead": ("costs:overhead", {}),
     "growth": ("costs:growth", {}),
     "large-table": ("large_tables:backfill", {}),
@@ -53,12 +58,18 @@ BENCHMARKS = {
     "workbooks": ("files:workbooks", {}),
     "admin": ("pages:admin", {"stack": "admin"}),
 }
+GROUPS = {
+    "peers": [name for name in BENCHMARKS if name.startswith("peer-")],
+    "everywhere": [name for name in BENCHMARKS if name.startswith(("starts", "tables"))],
+    # Those that `--full` makes larger, on PostgreSQL.
+    "large": ["large-table", "items-growth", "memory", "reading", "writing", "workbooks", "starts"],
+}
 
 
-def run(name, quick, rows):
+def run(name, quick, full):
     path, options = BENCHMARKS[name]
     began = time.monotonic()
-    with Lab(quick=quick, rows=rows, **options) as lab:
+    with Lab(quick=quick, full=full, **options) as lab:
         lab.redis.start()
         lab.create_tables()
         os.environ.update(lab.variables)
@@ -71,12 +82,15 @@ def run(name, quick, rows):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
-    parser.add_argument("--quick", action="store_true", help="small sizes and few rounds")
-    parser.add_argument("--rows", type=int, help="the size of large-table's table")
+    choices = ", ".join([*GROUPS, *BENCHMARKS])
+    parser.add_argument("names", nargs="*", help=f"any of {choices}; by default all")
+    sizes = parser.add_mutually_exclusive_group()
+    sizes.add_argument("--quick", action="store_true", help="small sizes and few rounds")
+    sizes.add_argument("--full", action="store_true", help="up to 8 million rows")
     args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in BENCHMARKS]:
-        parser.error(f"no benchmark is named {unknown[0]}. Choose from {', '.join(BENCHMARKS)}.")
+    names = [name for given in args.names for name in GROUPS.get(given, [given])] or BENCHMARKS
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark is named {unknown[0]}. Choose from {choices}.")
 
     print(
         f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB,"
@@ -86,8 +100,8 @@ def main():
     if args.quick:
         print("A quick run: its sizes are too small to judge the targets by.")
     failed = []
-    for name in args.names or BENCHMARKS:
-        arguments = (name, args.quick, args.rows)
+    for name in names:
+        arguments = (name, args.quick, args.full)
         process = multiprocessing.get_context("fork").Process(target=run, args=arguments)
         process.start()
         process.join()

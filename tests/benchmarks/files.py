@@ -1,7 +1,6 @@
-"""What spreadsheets and outputs cost. BENCH_ROWS=1000000 sets the number of rows."""
+"""What spreadsheets and outputs cost."""
 
 import csv
-import os
 
 from xlsxwriter import Workbook
 
@@ -51,7 +50,7 @@ def workbooks(lab):
 
 def _rows(lab, usual):
     lab.workers.start()
-    return int(os.environ.get("BENCH_ROWS", lab.size(usual, usual // 20)))
+    return lab.size(usual, usual // 20, full=1_000_000)
 
 
 def _csv_file(lab, count):
@@ -65,7 +64,9 @@ def _csv_file(lab, count):
 def _runs(lab, calls, rounds=2):
     """Return the seconds and megabytes of each call of `Transfer`, a figure for each round."""
     states = interleave(
-        lab.size(rounds, 1), calls, lambda call: tables.finish(Transfer.enqueue(*call)).state
+        lab.size(rounds, 1, full=1),
+        calls,
+        lambda call: tables.finish(Transfer.enqueue(*call)).state,
     )
     return [
         {

@@ -69,7 +69,7 @@ def backfill(lab):
 
 def growth(lab):
     """`save=` on a worker, on a small table and a large one."""
-    sizes = lab.size((100_000, 5_000_000), (10_000, 100_000))
+    sizes = lab.size((100_000, 1_000_000), (10_000, 100_000), full=(100_000, 5_000_000))
     lab.workers.start()
 
     def trial(count):

@@ -10,9 +10,9 @@ from tests.support.workers import Workers
 
 
 class Lab(Project):
-    def __init__(self, *, quick, rows=None, database="postgresql", stack="continuations"):
+    def __init__(self, *, quick, full, database="postgresql", stack="continuations"):
         self.quick = quick
-        self.rows = rows
+        self.full = full
         self.stack = stack
         super().__init__(database, durable=True)
         self.workers = self._cleanup.enter_context(Workers(self))
@@ -39,8 +39,10 @@ class Lab(Project):
         )
         return f"PostgreSQL {release.split()[0]}, fsync {fsync}"
 
-    def size(self, full, quick):
-        return quick if self.quick else full
+    def size(self, usual, quick, *, full=None):
+        if self.quick:
+            return quick
+        return full if self.full and full else usual
 
     def start_workers(self, count):
         fleet = [self.workers.start(wait=False) for _ in range(count)]

@@ -18,8 +18,8 @@ TRIGGERED_ROWS = 20_000
 
 
 def backfill(lab):
-    """Loops over a large table, through `run_now`. `--rows` sets its size."""
-    count = lab.rows or lab.size(8_000_000, 400_000)
+    """Loops over a large table, through `run_now`."""
+    count = lab.size(2_000_000, 400_000, full=8_000_000)
     tables.fill(count)
     yield f"The table has {count:,} rows."
     yield figure("Time to the first item, no filter", [first_item() for _ in range(5)], at_most=0.1)

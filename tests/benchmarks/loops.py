@@ -78,8 +78,12 @@ def memory(lab):
         return read(count, str(path))
 
     for trial, unit, sizes in (
-        (table, "rows", lab.size((100_000, 5_000_000), (10_000, 100_000))),
-        (file, "MB of CSV", lab.size((10, 1000), (2, 20))),
+        (
+            table,
+            "rows",
+            lab.size((100_000, 1_000_000), (10_000, 100_000), full=(100_000, 5_000_000)),
+        ),
+        (file, "MB of CSV", lab.size((10, 200), (2, 20), full=(10, 1000))),
     ):
         small, large = interleave(1, sizes, trial).values()
         least, most = ([run["peak"] * RSS_UNIT for run in runs] for runs in (small, large))

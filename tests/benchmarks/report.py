@@ -35,13 +35,26 @@ def markdown(results):
     """Return the `Line`s among the results as a table, and the text among them below it."""
     results = list(results)
     lines = [HEADER, *(result for result in results if isinstance(result, Line))]
-    columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    texts = [result for result in results if isinstance(result, str)]
+    return "\n\n".join([_table(lines), *texts]).strip()
+
+
+def grid(seconds):
+    """Return a table of times, from a dict of rows that are dicts by column."""
+    titles = next(iter(seconds.values()))
+    rows = [
+        [name, *(_amount(row[title], "s") for title in titles)] for name, row in seconds.items()
+    ]
+    return _table([["Work", *titles], *rows])
+
+
+def _table(rows):
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     padded = []
     for title, *cells in columns:
         width = max(map(len, [title, *cells]))
         padded.append([cell.ljust(width) for cell in [title, "-" * width, *cells]])
-    table = "\n".join(f"| {' | '.join(row)} |" for row in zip(*padded, strict=True))
-    return "\n\n".join([table, *(result for result in results if isinstance(result, str))])
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*padded, strict=True))
 
 
 def _judge(value, unit, at_most, at_least):

@@ -11,6 +11,9 @@ from django_continuations.models import BatchJob
 from tests.benchmarks.app.models import Row
 from tests.support.waiting import wait_until
 
+# The seconds that the longest job may take.
+PATIENCE = 1200
+
 
 def execute(*statements):
     with connection.cursor() as cursor:
@@ -23,7 +26,9 @@ def fill(count, key="n"):
     table = Row._meta.db_table
     if connection.vendor != "postgresql":
         Row.objects.all().delete()
-        Row.objects.bulk_create(Row(pk=n, text=f"{n:032}") for n in range(1, count + 1))
+        Row.objects.bulk_create(
+            (Row(pk=n, text=f"{n:032}") for n in range(1, count + 1)), batch_size=5000
+        )
         return
     execute(
         f"TRUNCATE {table}",
@@ -117,7 +122,7 @@ def time_of_takeover(pid, timeout):
 def finish(job, interval=0.1):
     """Wait for a job to succeed, and return it as it is then."""
     ended = BatchJob.objects.filter(pk=job.pk, finished_at__isnull=False)
-    job = wait_until(ended.first, 600, interval=interval)
+    job = wait_until(ended.first, PATIENCE, interval=interval)
     assert job.status == "succeeded", job.latest_execution.error.traceback
     return job
 

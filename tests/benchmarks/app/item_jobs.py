@@ -2,7 +2,6 @@ import asyncio
 import resource
 import time
 
-from django.apps import apps
 from django.db import connection
 
 from django_continuations import ContinuableJob
@@ -25,8 +24,8 @@ class Shout(ContinuableJob, BatchJob):
     class Meta:
         proxy = True
 
-    def perform(self, how, model="Row"):
-        rows = apps.get_model("app", model).objects.all()
+    def perform(self, how):
+        rows = Row.objects.all()
         if how == "save":
             self.step(shout, each=rows, save=["text"])
         elif how == "atomic":

@@ -7,7 +7,9 @@ from django.db import connections
 
 from django_continuations import ContinuableJob, Csv
 from django_continuations.models import BatchJob
-from tests.benchmarks.app import file_jobs, item_jobs  # noqa: F401 (workers look only in this module)
+
+# Workers look for job types only in this module.
+from tests.benchmarks.app import feature_jobs, file_jobs, item_jobs  # noqa: F401
 from tests.benchmarks.app.models import Row, tick, touch, update
 
 

@@ -1,3 +1,4 @@
+from django.conf import settings
 from django.db import migrations
 
 from django_continuations.operations import RequireJob
@@ -6,4 +7,4 @@ from django_continuations.operations import RequireJob
 class Migration(migrations.Migration):
     atomic = False
 
-    operations = [RequireJob("app.Shout", arguments={"how": "save"})]
+    operations = [RequireJob("app.Feature", arguments=settings.BENCH_ARGUMENTS)]
