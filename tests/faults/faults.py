@@ -103,7 +103,7 @@ def freeze_horse_past_lease(run, target):
     run.fleet.thaw_later(target.worker, target.length, lambda: run.await_takeover(target))
 
 
-@fault(1, is_fatal=True)
+@fault(2, is_fatal=True)
 def freeze_in_a_busy_fleet(run, target):
     """Give every other worker a plain RQ job that lasts until the takeover."""
     flag = run.project.directory / f"takeover-{len(run.log)}"
@@ -127,7 +127,7 @@ def pause_network(run, target):
     run.fleet.thaw_later(target.worker, target.length * LEASE_SECONDS / 3)
 
 
-@fault(1, needs_server=True, is_fatal=True)
+@fault(2, needs_server=True, is_fatal=True)
 def cut_off_from_sql(run, target):
     target.worker.links[0].pause()
     run.fleet.thaw_later(target.worker, target.length, lambda: run.await_takeover(target))

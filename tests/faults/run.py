@@ -5,6 +5,7 @@ import sched
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
+from itertools import count, islice
 
 from django.db import InterfaceError, InternalError, OperationalError, connection
 from django.utils import timezone
@@ -87,8 +88,10 @@ class Run:
     def _inject_all(self):
         options = self.options
         draw = random.Random(f"faults {options.seed}")
-        weights = [FAULTS[name].weight for name in options.kinds]
-        for number, name in enumerate(draw.choices(options.kinds, weights, k=options.faults)):
+        # Dealt from a deck, so that a long run can't miss a rare kind.
+        deck = [name for name in options.kinds for _ in range(FAULTS[name].weight)]
+        names = (name for _ in count() for name in draw.sample(deck, len(deck)))
+        for number, name in enumerate(islice(names, options.faults)):
             if options.pgbouncer and number == options.faults * 2 // 3:
                 self._move_behind_pgbouncer()
             time.sleep(draw.uniform(0, 2 * MEAN_GAP_SECONDS))

@@ -15,16 +15,18 @@ from tests.testapp.models.bank import BankAccount, BankCard, BankNote, BankTrans
 
 TYPES = [
     bank.PlainTransfers,
+    bank.ApprovedItemTransfers,
+    bank.DelegatedItemTransfers,
+    bank.ForkingTransfers,
     bank.PartitionedTransfers,
     bank.LimitedTransfers,
     bank.NestedTransfers,
     bank.LimitedTransfers,
+    bank.ApprovedTransfers,
+    bank.DelegatedTransfers,
     bank.HandCursorTransfers,
     bank.WaitingTransfers,
     bank.AtomicStepTransfers,
-    bank.ForkingTransfers,
-    bank.ApprovedTransfers,
-    bank.DelegatedTransfers,
 ]
 SAVE = {"save": ["points"]}
 # Each type with its arguments: loops, and item steps in each combination that is exactly once.
@@ -94,7 +96,8 @@ class Workload:
         """Send events, and resume each pause that has lasted its time and each allowed failure."""
         for job in self.unfinished():
             # Some events come early, and some find the job waiting or on its way there.
-            is_near = job.current_step == "move" and self._random.random() < 0.3
+            chance = 0.5 if job.awaited_event_names else 0.1
+            is_near = job.current_step == "move" and self._random.random() < chance
             if isinstance(job, bank.ApprovedTransfers) and is_near:
                 self._approve(job)
             if job.status == Status.FAILED:

@@ -20,13 +20,16 @@ class Banking:
 
     def perform(self, batch):
         self.transfers = BankTransfer.objects.filter(batch=batch).order_by("pk")
-        self.step("count")
+        self.count_all()
         self.move_all()
         self.step("close")
 
     @classmethod
     def step_names(cls):
         return ["count", "move", "close"]
+
+    def count_all(self):
+        self.step("count")
 
     def count(self, step):
         """With no ``step.atomic()``, only the state is exact."""
@@ -173,16 +176,19 @@ def has_read_in_child(transfer):
 class ApprovedTransfers(Banking, ContinuableJob, BatchJob):
     """Waits for an event before each of its first few transfers."""
 
-    APPROVALS = 4
+    APPROVALS = 6
 
     class Meta:
         proxy = True
 
     def move(self, step):
         for transfer in step.iterate(self.transfers):
-            if len(approvals := self.state.get("approvals", [])) < self.APPROVALS:
-                self.state["approvals"] = [*approvals, step.wait_for_event("approval")]
+            self.get_approval(step)
             self.commit(step, transfer)
+
+    def get_approval(self, step):
+        if len(approvals := self.state.get("approvals", [])) < self.APPROVALS:
+            self.state["approvals"] = [*approvals, step.wait_for_event("approval")]
 
 
 class DelegatedTransfers(Banking, ContinuableJob, BatchJob):
@@ -199,6 +205,47 @@ class DelegatedTransfers(Banking, ContinuableJob, BatchJob):
     def close(self):
         self.add("moved", sum(child.state.get("moved", 0) for child in self.children("move")))
         super().close()
+
+
+class CountingItems:
+    """Counts in an item step that may repeat its items, so that only the tally is exact."""
+
+    PARALLEL = None
+
+    def count_all(self):
+        @self.step(each=self.transfers, parallel=self.PARALLEL)
+        def count(transfer, step):
+            time.sleep(DELAY_SECONDS * (transfer.pk % 3) * (self.PARALLEL or 1) / 2)
+            step.count("counted")
+
+    def close(self):
+        self.add("counted", self.counts["counted"])
+        super().close()
+
+
+class ApprovedItemTransfers(CountingItems, ApprovedTransfers):
+    PARALLEL = 4
+
+    class Meta:
+        proxy = True
+
+    def move_all(self):
+        @self.step(each=self.transfers, atomic=True)
+        def move(transfer, step):
+            self.get_approval(step)
+            self.post(transfer)
+            time.sleep(DELAY_SECONDS / 2)
+
+
+class DelegatedItemTransfers(CountingItems, DelegatedTransfers):
+    class Meta:
+        proxy = True
+
+    def move_all(self):
+        @self.step(each=BankAccount.objects.filter(batch=self.arguments["batch"]))
+        def move(account, step):
+            step.enqueue(AccountTransfers, account.pk)
+            time.sleep(DELAY_SECONDS * 4)
 
 
 class AccountTransfers(Banking, ContinuableJob, BatchJob):
