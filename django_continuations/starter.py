@@ -122,7 +122,7 @@ class Starter(Generic[Job]):
     ) -> Child:
         """Make the job for ``step.enqueue()``. ``key_for`` turns the call into its unique key."""
         job_type, is_dry = self.job_type, parent.dry_run_report is not None
-        if is_dry and not getattr(job_type, "supports_dry_run", False):
+        if is_dry and getattr(job_type, "supports_dry_run", False) is not True:
             raise InvalidStepError(
                 f"A dry run can't start {job_type.__name__}, which lacks supports_dry_run."
             )

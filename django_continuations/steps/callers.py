@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import threading
+from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import date
 from functools import cache
@@ -48,16 +49,51 @@ def call_step(function: Any, *arguments: Any) -> object:
     return function(*arguments)
 
 
-def is_in_loop() -> bool:
-    """Tell whether the job's code has called in from inside any ``for`` or ``while``."""
-    own = _own_frames(sys._getframe(1))
-    return any(_jumps_back_over(frame.f_code, frame.f_lasti) for frame in own)
+def is_in_loop(beyond: int = 0) -> bool:
+    """Tell whether the job's code calls in from a loop, other than that many ``for`` statements."""
+    places = [(frame.f_code, frame.f_lasti) for frame in _calling_frames()]
+    if beyond and sum(len(_targets_around(*place)) for place in places) > beyond:
+        return True
+    return any(_comes_back(*place, through_for=not beyond) for place in places)
+
+
+def call_site(method: str) -> list[Any]:
+    """Name the job's call of a method, and each helper's, in terms that outlast added lines."""
+    site: list[Any] = []
+    for frame in _calling_frames():
+        found = _calls_beside(frame.f_code, frame.f_lasti, method)
+        site.append([found[0][found[1]], found[1]] if found else frame.f_lasti)
+        method = frame.f_code.co_name
+    return site
+
+
+def _calling_frames() -> Iterator[FrameType]:
+    def is_job(frame: FrameType) -> bool:
+        return not frame.f_globals.get("__name__", "").startswith("django_continuations.")
+
+    above = itertools.dropwhile(lambda frame: not is_job(frame), _up(sys._getframe()))
+    return itertools.takewhile(is_job, above)
 
 
 @cache
-def _jumps_back_over(code: CodeType, offset: int) -> bool:
-    jumps = (each for each in _instructions(code) if "JUMP_BACKWARD" in each.opname)
-    return any(each.argval <= offset <= each.offset for each in jumps)
+def _comes_back(code: CodeType, offset: int, *, through_for: bool) -> bool:
+    # A jump back proves nothing: the handlers of "try" and "with" are kept at the end of the code.
+    instructions, call = _instructions(code), _instruction_at(code, offset)
+    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    offsets, pending = [each.offset for each in instructions], [call]
+    seen: set[Any] = set()
+    while pending:
+        each = pending.pop()
+        targets = [entry.target for entry in handlers if entry.start <= each.offset < entry.end]
+        targets += [each.argval] if dis.opmap[each.opname] in dis.hasjrel else []
+        targets += [] if each.opname.startswith((*_LEAVES, "JUMP_FORWARD")) else [each.offset + 1]
+        reached = {instructions[bisect_left(offsets, target)] for target in targets} - seen
+        if each.opname == "JUMP_BACKWARD_NO_INTERRUPT":
+            # An await goes round until it has its result.
+            reached = {each for each in reached if each.opname != "SEND"}
+        seen |= reached
+        pending += [each for each in reached if through_for or each.opname != "FOR_ITER"]
+    return call in seen
 
 
 # Which loop is this?

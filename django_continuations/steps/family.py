@@ -85,6 +85,13 @@ class FamilyCalls:
         child = _query(
             partial(starter.as_child, self._store.job, args, kwargs, partial(self._key, calls))
         )
+        # An item step's loop is no statement of the job's.
+        statements = sum(loop.place.site is not None for loop in self._run.loops.open)
+        child = child._replace(
+            is_in_plain_loop=callers.is_in_loop(statements), is_for_item=len(self._calls) > 1
+        )
+        site = repr([child.job.type, callers.call_site("enqueue")])
+        child.job.parent_call_key = self._key(calls, site)
         self._step._add(child)
         if db.in_transaction():
             calls.has_child_in_transaction = True

@@ -25,6 +25,9 @@ class Child(NamedTuple):
     job: Any
     """Not yet stored. Its ``once_key`` keeps it from being stored twice."""
     once_per: str | None
+    is_in_plain_loop: bool = False
+    """Whether its call may be for another piece of work when the code runs again."""
+    is_for_item: bool = False
 
 
 class Family(Protocol):

@@ -121,11 +121,7 @@ def create_children(parent: BatchJob, step: str, step_index: int, jobs: Sequence
     # The parent may have been throttled since it was claimed.
     duty_cycle = BatchJob.objects.values_list("duty_cycle", flat=True).get(pk=parent.pk)
     for batch in rows.batches(jobs):
-        stored = BatchJob.objects.filter(
-            type__in={job.type for job in batch}, once_key__in=[job.once_key for job in batch]
-        )
-        taken = set(stored.values_list("type", "once_key"))
-        new = []
+        taken, new = taken_keys(batch), []
         for job in batch:
             if (job.type, job.once_key) in taken:
                 continue
@@ -144,6 +140,14 @@ def create_children(parent: BatchJob, step: str, step_index: int, jobs: Sequence
                 enqueue.prepare(job, job.run_after)
         BatchJob.objects.bulk_create(new)
         enqueue.announce(new)
+
+
+def taken_keys(jobs: Sequence[BatchJob]) -> set[tuple[str, str | None]]:
+    """Return the type and ``once_key`` of those of a batch of new jobs that exist already."""
+    stored = BatchJob.objects.filter(
+        type__in={job.type for job in jobs}, once_key__in=[job.once_key for job in jobs]
+    )
+    return set(stored.values_list("type", "once_key"))
 
 
 def release(jobs: Sequence[BatchJob]) -> None:

@@ -1,6 +1,8 @@
 """`step.enqueue()` and its join."""
 
+from contextlib import suppress
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from django.core.checks import run_checks
@@ -8,6 +10,7 @@ from django.core.files.base import ContentFile
 from django.db import connection
 from django.db.models.functions import Length
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from django_continuations import InvalidTransitionError
 from django_continuations.models import BatchJob
@@ -20,7 +23,7 @@ def note(define):
     """A type whose jobs leave one trace each. It fails once for the label "flaky"."""
     flaky = Flaky("flaky")
 
-    def perform(self, label):
+    def perform(self, label, extra=None):
         self.step(lambda: (flaky(label), trace(label)), name="note", atomic=True)
 
     return define(perform)
@@ -81,7 +84,7 @@ def test_a_step_ends_with_its_children_and_its_code_runs_once(note, parent_of):
 
 def in_a_plain_loop(note, step):
     for label in "aab":
-        step.enqueue(note, label)
+        step.enqueue(note, label, timezone.now())
         step.checkpoint()
 
 
@@ -94,7 +97,9 @@ def around_a_loop(note, step):
 
 
 def ahead_of_a_cursor(note, step):
-    step.enqueue(note, "b")
+    with suppress(KeyError):
+        {}["a handler that jumps back is no loop"]
+    step.enqueue(note, "b", uuid4())
     for _ in range(step.cursor, 2):
         step.enqueue(note, "a")
         step.advance()
@@ -109,7 +114,7 @@ def in_nested_loops(note, step):
 
 def before_waits(note, step):
     for label in step.iterate(["a", "a", "b"]):
-        step.enqueue(note, label)
+        step.enqueue(note, label, uuid4())
         step.wait_for_event("go")
 
 
@@ -125,6 +130,69 @@ def test_each_child_starts_exactly_once_after_any_fault(note, parent_of, work):
     observed = assert_resumable(job_type, observe=observe, events={"go": None}, sample=4)
 
     assert observed == (["a", "a", "b"], "end")
+
+
+@pytest.mark.parametrize("once_per", [None, "jan"])
+def test_a_step_that_polls_starts_its_child_once(note, parent_of, once_per):
+    def work(job, step):
+        step.enqueue(note.using(once_per=once_per), "a", {"at": timezone.now()})
+        step.resumed or step.wait(1)
+
+    finish(parent_of(work).enqueue())
+
+    assert traces() == ["a", "end"]
+
+
+def test_a_call_is_not_taken_for_one_that_is_now_passed_over(note, parent_of):
+    def work(job, step):
+        def start(label):
+            step.enqueue(note, label)
+
+        if not step.resumed:
+            start("a")
+        step.wait_for_event("go")
+        start("b")
+
+    job = run_out(parent_of(work).enqueue())
+    job.send_event("go")
+
+    finish(job)
+    assert traces() == ["a", "b", "end"]
+
+
+def test_a_plain_loop_may_gain_an_item_in_front(note, parent_of):
+    def work(job, step):
+        for label in "cab" if step.resumed else "ab":
+            step.enqueue(note, label)
+        step.resumed or step.wait(1)
+
+    finish(parent_of(work).enqueue())
+
+    assert traces() == ["a", "b", "c", "end"]
+
+
+@pytest.mark.parametrize("where", ["a plain loop", "an item's plain loop", "a poll"])
+def test_other_arguments_that_may_mean_other_work_are_refused(note, parent_of, where):
+    def start(step):
+        for label in "b" if step.resumed else "a":
+            step.enqueue(note, label)
+        step.wait_for_event("go")
+
+    def work(job, step):
+        if where == "a poll":
+            step.enqueue(note, "b" if step.resumed else "a")
+            step.resumed or step.wait(1)
+        elif where == "a plain loop":
+            start(step)
+        else:
+            for _ in step.iterate([1]):
+                start(step)
+
+    job = run_once(parent_of(work).enqueue())
+    job.send_event("go")
+
+    assert "has run again with other arguments" in failure(job)
+    assert traces() == ["a"]
 
 
 def test_a_rolled_back_item_starts_no_child(note, parent_of):

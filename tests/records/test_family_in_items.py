@@ -1,5 +1,7 @@
 """Events and child jobs in item steps."""
 
+from uuid import uuid4
+
 import pytest
 
 from django_continuations import EventTimeoutError
@@ -69,3 +71,22 @@ def test_each_item_starts_one_child_after_any_fault(define, item_step, mode):
     job_type = type(item_step(awork if mode == "tasks" else work, **MODES[mode]))
 
     assert assert_resumable(job_type, observe=lambda: sorted(traces()), sample=3) == ["1", "2"]
+
+
+@pytest.mark.parametrize("mode", ["save", "threads", "tasks", "shares"])
+@really_commits
+def test_an_item_that_waits_keeps_its_child_whatever_the_arguments(define, item_step, mode):
+    def work(job, row, step):
+        step.enqueue(child, row.pk, uuid4())
+        step.wait_for_event("go")
+
+    async def awork(job, row, step):
+        work(job, row, step)
+
+    child = define(lambda self, pk, token: self.step(lambda: trace(pk), name="note"))
+    add_rows(2)
+    job = item_step(awork if mode == "tasks" else work, **MODES[mode])
+
+    run_enqueued_jobs(until_done=True, events={"go": None})
+
+    assert (finish(job).children("work").count(), sorted(traces())) == (2, ["1", "2"])
