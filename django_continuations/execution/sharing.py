@@ -1,9 +1,11 @@
 """What an execution in a partitioned step learns from the rest of its family."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db.models import Sum
 
 from django_continuations.db import Clock
@@ -61,6 +63,8 @@ class Sharing:
     def skips_of_others(self) -> int:
         # They save no more often than this, so a query for each bad item would learn no more.
         if self._job.is_share and monotonic() - self._skips_counted_at > TICK_SECONDS:
-            others = children.siblings(self._job).aggregate(count=Sum("skip_count"))
-            self._skips_of_others, self._skips_counted_at = others["count"] or 0, monotonic()
+            # Inside an async item, the latest count must do.
+            with suppress(SynchronousOnlyOperation):
+                others = children.siblings(self._job).aggregate(count=Sum("skip_count"))
+                self._skips_of_others, self._skips_counted_at = others["count"] or 0, monotonic()
         return self._skips_of_others

@@ -120,6 +120,9 @@ class Log(Protocol):
 
 
 class Rests(Protocol):
+    duty_cycle: float | None
+    """The share of the time that a throttled job may work."""
+
     longest: float
     """A longer rest gives up the worker."""
 

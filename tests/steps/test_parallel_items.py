@@ -13,6 +13,7 @@ from django.utils import timezone, translation
 
 from django_continuations.execution.store import ProgressStore
 from django_continuations.models import BatchJob
+from django_continuations.steps import continuation
 from django_continuations.testing import assert_resumable
 from tests.steps.items import add_rows, hits, really_commits
 from tests.steps.jobs import Flaky, failure, finish, outcomes, run_once
@@ -164,6 +165,30 @@ def test_a_context_that_fails_in_a_thread_fails_the_job(item_step, is_async):
     options = {"options": {"execution_context": execution_context}, "is_async": is_async}
     job = item_step(lambda self, item, step: None, each=[1, 2], parallel=2, **options)
     assert "Not here." in failure(job)
+
+
+def test_no_item_is_in_flight_while_a_throttled_job_rests(item_step, monkeypatch):
+    running, seen = set(), []
+    monkeypatch.setattr(continuation, "sleep", lambda seconds: seen.append(len(running)))
+
+    @item_step(each=range(8), parallel=4, is_async=True)
+    async def job(self, item, step):
+        running.add(item)
+        await asyncio.sleep(0.06 * (item % 3))
+        running.remove(item)
+
+    job.throttle(0.8)
+    finish(job)
+    assert set(seen) == {0}
+
+
+def test_async_items_of_shares_may_skip_a_part_of_their_work(item_step):
+    @item_step(each=range(6), parallel=2, partitions=2, is_async=True)
+    async def job(self, item, step):
+        with step.skipping(KeyError):
+            raise KeyError(item)
+
+    assert sorted(skip.key for skip in finish(job).skipped()) == list(range(6))
 
 
 def test_a_context_that_fails_in_one_thread_costs_the_others_no_work(item_step):

@@ -42,7 +42,11 @@ def test_a_long_gap_gives_up_the_worker_and_holds_for_the_next_execution(item_st
     for _ in range(2):
         run_on_a_worker(job, early=True)
         assert (job.waiting_for, job.progress.done, seen) == ("time", 1, [1])
-        assert timedelta(minutes=29) < job.run_after - timezone.now() <= timedelta(minutes=30)
+        assert (
+            timedelta(minutes=29)
+            < job.run_after - timezone.now()
+            <= timedelta(minutes=30, seconds=1)
+        )
     assert finish(job).progress.done == 2
 
 

@@ -12,7 +12,7 @@ from django.db.models import Manager
 from django_continuations import db
 from django_continuations.exceptions import Interrupt, InvalidStepError
 from django_continuations.sources.base import StaleItem
-from django_continuations.steps.checkpoint import Reason
+from django_continuations.steps.checkpoint import Reason, Skip
 from django_continuations.steps.cursors import LoopPlace
 from django_continuations.steps.definition import Definition
 from django_continuations.steps.items.commits import Commits
@@ -60,7 +60,7 @@ class Driver:
         self._run, self._options = work.run, work.options
         self._continuation = work.run.continuation
         book = partial(self._continuation.store.sharing.book_starts, work.run.name)
-        is_shared = self._continuation.share is not None
+        is_shared = bool(self._continuation.share or work.options.parallel)
         self._rate = work.options.rate and RateLimit(work.options.rate, book, is_shared=is_shared)
         self._commits = Commits(work)
         self._locked = LockedCalls(work, self._commits, self._rate)
@@ -135,6 +135,9 @@ class Driver:
                 self._collect_ended(pool, _poll(delay) if must_wait else 0)
             # With nothing finished and nothing to start, it is no checkpoint: the items may hang.
             if (self._finished or delay) and (self._is_due() or (is_idle and not task)):
+                # Items in flight would work on through a throttle's rest.
+                if self._finished and self._continuation.store.rests.duty_cycle:
+                    self._finish_in_flight(pool)
                 self._checkpoint()
             elif must_wait and not self._finished:
                 self._continuation.store.log.write()
@@ -174,6 +177,9 @@ class Driver:
         return 0.0
 
     def _collect(self, task: Task) -> None:
+        # An async item's own step.skipping() can't run the query.
+        if self._options.is_async and Skip in map(type, task.records):
+            self._continuation.store.sharing.skips_of_others()
         if task.error and isinstance(task.error, StaleItem):
             self._work.call_again(task, task.error.fresh)
         elif not task.error or self._work.set_aside(task):
@@ -241,14 +247,18 @@ class Driver:
                 self._collect_ended(pool, POLL_SECONDS)
             return self._settle()
         with continuation.halt_put_off():
-            self._settle()
-            while pool and pool.in_flight:
-                self._collect_ended(pool, POLL_SECONDS)
-                if self._finished:
-                    self._settle()
-                    continuation.note_checkpoint()
-                    if pool.in_flight and continuation.store.save_is_due():
-                        continuation.save()
+            self._finish_in_flight(pool)
+
+    def _finish_in_flight(self, pool: Pool | None) -> None:
+        continuation = self._continuation
+        self._settle()
+        while pool and pool.in_flight:
+            self._collect_ended(pool, POLL_SECONDS)
+            if self._finished:
+                self._settle()
+                continuation.note_checkpoint()
+                if pool.in_flight and continuation.store.save_is_due():
+                    continuation.save()
 
     def _refuse_state_change(self) -> None:
         raise InvalidStepError(

@@ -38,7 +38,7 @@ class RateLimit:
         self, rate: Rate, book: Callable[[float, float], float], *, is_shared: bool
     ) -> None:
         self._rate, self._book = rate, book
-        # A share can't tell which of the others' starts came late, so it leaves room for them all.
+        # A start may come late in another share or thread, unseen here, so leave room for that.
         self._interval = (rate.seconds + BOOKING_SECONDS * is_shared) / rate.items
         self._booked: deque[float] = deque()
         self._at_a_time, self._used = 1, 0
