@@ -15,6 +15,7 @@ from django_continuations import conf, db, masking
 from django_continuations.exceptions import Interrupt, InvalidStepError
 from django_continuations.files import StoredFile
 from django_continuations.models import BatchJob, OutputFile, OutputPart, Status
+from django_continuations.sources.base import stop_check
 from django_continuations.steps.checkpoint import Reason
 from django_continuations.steps.output import Written, format_for, parts_of
 from django_continuations.transitions import rows
@@ -149,7 +150,9 @@ def _distinct_columns(parts: QuerySet[Any]) -> list[Any]:
 def _data(parts: QuerySet[Any]) -> Iterator[bytes]:
     for page in _pages(parts):
         found = dict(OutputPart.objects.filter(id__in=page).values_list("id", "data"))
-        yield from (bytes(found[pk]) for pk in page)
+        for pk in page:
+            stop_check.get()()
+            yield bytes(found[pk])
 
 
 def _delete(parts: QuerySet[Any]) -> None:

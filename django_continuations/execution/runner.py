@@ -20,6 +20,7 @@ from django_continuations.models import BatchJobExecution, EventKind
 from django_continuations.recovery import lockfile, takeover
 from django_continuations.steps.checkpoint import Reason, Share
 from django_continuations.steps.continuation import Continuation
+from django_continuations.steps.stoppable import stoppable
 from django_continuations.transitions import executions, policy, rows
 from django_continuations.transitions.executions import Claim, Ending
 
@@ -124,7 +125,8 @@ class Runner:
         if escaped is not None:
             raise escaped
         if self.store.may_have_output:
-            outputs.join(job)
+            with stoppable(continuation):
+                outputs.join(job)
 
     def _is_forced_stop(self, error: BaseException) -> bool:
         """Tell Ctrl-C and RQ's cold shutdown, which land anywhere, from the job's own raise."""

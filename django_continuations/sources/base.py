@@ -1,7 +1,8 @@
 """What a resumable loop needs from the thing that it walks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from django_continuations.exceptions import InvalidSourceError
@@ -10,6 +11,9 @@ Item = TypeVar("Item")
 
 # An item's place in its source: an immutable, storable value, and never None.
 Key = Any
+
+# Long work with no checkpoint, such as a file's first pass, calls this often. It raises to stop.
+stop_check: ContextVar[Callable[[], None]] = ContextVar("stop_check", default=lambda: None)
 
 
 class NoItem(NamedTuple):

@@ -3,7 +3,7 @@
 import sys
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Generic, TypeVar
@@ -15,6 +15,7 @@ from django_continuations.steps.checkpoint import Rejection
 from django_continuations.steps.cursors import LoopFrame, LoopPlace, Status
 from django_continuations.steps.output import Rank, rejected
 from django_continuations.steps.run import StepRun
+from django_continuations.steps.stoppable import stoppable
 
 Item = TypeVar("Item")
 
@@ -94,7 +95,8 @@ class ResumableLoop(Generic[Item]):
         try:
             plan = self._plan if is_outermost else lambda loop_id: self.source.plan(count=False)
             plain_from = 0 if is_outermost else len(loops.innermost.place.around) + 1
-            loop = siblings.reach(self.place, plain_from, self.source, self.method, plan)
+            with stoppable(run.continuation) if is_outermost else nullcontext():
+                loop = siblings.reach(self.place, plain_from, self.source, self.method, plan)
         except BaseException as error:
             # The job may deal with a source that won't begin, but not drop a half-walked one.
             if is_resuming or isinstance(error, Interrupt):

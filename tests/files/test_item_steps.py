@@ -7,14 +7,15 @@ import pytest
 from django.core.files.base import ContentFile
 from django.db import IntegrityError
 
-from django_continuations import Spreadsheet
+from django_continuations import Spreadsheet, outputs
 from django_continuations.execution import store
 from django_continuations.models import OutputPart
 from django_continuations.sources.spreadsheet import workbook as workbook_module
-from django_continuations.steps import loop
+from django_continuations.sources.spreadsheet.content import Content
+from django_continuations.steps import loop, stoppable
 from django_continuations.testing import assert_resumable
 from tests.files.reading import workbook
-from tests.steps.jobs import Flaky, failure, finish
+from tests.steps.jobs import Flaky, failure, finish, reasons, run_once
 from tests.testapp.models.shop import Product
 
 
@@ -102,3 +103,53 @@ def test_unpacking_a_workbook_does_not_use_up_the_time_slice(enqueued, monkeypat
             self._continuation.request_flush()
 
     assert finish(job).executions.count() == 1
+
+
+@pytest.mark.parametrize("content", ["n\n1\n2\n", workbook(["n"], [1], [2])], ids=["csv", "xlsx"])
+@pytest.mark.parametrize(
+    ("owner", "slow_work", "rows_before_stop"), [(Content, "readinto", 0), (outputs, "_build", 2)]
+)
+def test_a_stop_does_not_wait_for_a_long_first_pass_or_join(
+    enqueued, monkeypatch, content, owner, slow_work, rows_before_stop
+):
+    work, stores, seen = getattr(owner, slow_work), [], []
+
+    def stop_meanwhile(*args):
+        stores[0].context.stopping = True
+        return work(*args)
+
+    @enqueued
+    def job(self):
+        stores.append(self._continuation.store)
+
+        @self.step(each=Spreadsheet(ContentFile(content)))
+        def load(row, step):
+            seen.append(row)
+            step.output("a.txt").write(row["n"])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stoppable, "PATIENCE_SECONDS", 0)
+        patch.setattr(owner, slow_work, stop_meanwhile)
+        run_once(job)
+    assert (reasons(job), len(seen), job.output_files) == (["stopping"], rows_before_stop, {})
+    assert (lines(finish(job), "a.txt"), len(seen)) == (["12"], 2)
+
+
+def test_a_stop_in_the_first_pass_of_a_later_or_resumed_loop_keeps_the_position(
+    one_step, monkeypatch
+):
+    flaky, stops = Flaky("2"), iter([True, False, True, False])
+    monkeypatch.setattr(stoppable, "PATIENCE_SECONDS", 0)
+
+    @one_step
+    def job(self, step):
+        for letter in step.iterate(["a", "b"]):
+            step.output("a.txt").write(letter)
+        self._continuation.store.context.stopping = next(stops)
+        step.output("a.txt").write("|")
+        for row in step.iterate(Spreadsheet(ContentFile("n\n1\n2\n"))):
+            flaky(row["n"])
+            step.output("a.txt").write(row["n"])
+
+    assert lines(finish(job), "a.txt") == ["ab|12"]
+    assert reasons(job) == ["stopping", "stopping"]

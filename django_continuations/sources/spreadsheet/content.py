@@ -16,6 +16,7 @@ from django.core.files.uploadedfile import UploadedFile
 from django.db.models.fields.files import FieldFile
 
 from django_continuations.exceptions import InvalidSourceError, SourceChangedError
+from django_continuations.sources.base import stop_check
 
 PathOrFile: TypeAlias = "str | os.PathLike[str] | File[Any] | IO[Any]"
 
@@ -60,6 +61,7 @@ class Content(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
+        stop_check.get()()
         self._file.seek(self._position)
         data = self._file.read(len(buffer))
         if self._current_stamp() != self.stamp:
