@@ -68,6 +68,9 @@ class Writer(Protocol):
 
     def write(self, items: Sequence[Any]) -> None: ...
 
+    def is_rivalled_by(self, sql: str) -> bool:
+        """Tell whether a statement changes or deletes rows of a table that this writes to."""
+
 
 class Source(ABC, Generic[Item]):
     """A collection that can be walked from just after any of its items."""

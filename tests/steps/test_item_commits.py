@@ -148,6 +148,34 @@ def test_a_changed_row_is_done_again_even_if_another_spoils_its_commit(item_step
     assert hits() == [101, 0, 1, 1]
 
 
+@pytest.mark.parametrize("options", [{}, {"parallel": 2}], ids=str)
+@pytest.mark.parametrize("each", [Row.objects.all(), Row.objects.filter(value=0)], ids=["all", "0"])
+def test_a_function_that_updates_its_own_row_beside_save_is_refused(item_step, each, options):
+    add_rows(1)
+
+    @item_step(each=each, save=["hits"], **options)
+    def job(self, row, step):
+        Row.objects.filter(pk=row.pk).update(value=F("value") + 1)
+        row.hits += 1
+
+    assert "updates its item's row itself" in failure(job)
+
+
+@pytest.mark.parametrize("way", ["instance", "queryset"])
+def test_an_item_that_deletes_its_own_row_keeps_its_counts(item_step, way):
+    add_rows(3)
+
+    @item_step(save=["hits"])
+    def job(self, row, step):
+        step.count("seen")
+        row.hits += 1
+        if row.pk == 2:
+            (row if way == "instance" else Row.objects.filter(pk=2)).delete()
+
+    assert (finish(job).counts, hits()) == ({"seen": 3}, [1, 1])
+    assert not job.errors.exists()
+
+
 @pytest.mark.parametrize("use", ["reads", "writes", "joins"])
 def test_an_item_sees_the_fields_that_earlier_ones_have_set(item_step, use):
     add_rows(9)

@@ -71,6 +71,9 @@ class BulkWriter:
         for table in self._tables:
             table.write(items)
 
+    def is_rivalled_by(self, sql: str) -> bool:
+        return any(sql.startswith(table.changes) for table in self._tables)
+
 
 class TableWriter:
     """The fields to store in one table. An inherited model has several."""
@@ -81,6 +84,7 @@ class TableWriter:
         self._key_width = len(self._key_fields)
         quote = connections[alias].ops.quote_name
         self._name = quote(model._meta.db_table)
+        self.changes = (f"UPDATE {self._name} ", f"DELETE FROM {self._name} ")
         self._keys = [quote(field.column) for field in self._key_fields]
         self._columns = [quote(field.column) for field in fields]
 

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any
 
 from django_continuations import db
-from django_continuations.exceptions import ContinuationError
+from django_continuations.exceptions import ContinuationError, InvalidStepError
 from django_continuations.steps.cursors import Status
 from django_continuations.steps.items.pace import GroupSize
 from django_continuations.steps.items.window import PASSED_OVER, Task
@@ -29,13 +29,15 @@ class Commits:
     def store(self, tasks: list[Task]) -> None:
         """Write the ``save=`` fields of the rows that are as they were read. Put others back."""
         kept: list[Task] = []
+        outdated: list[Task] = []
         try:
             with self.transaction(kept):
                 changed = self.reread(tasks)
                 for task in tasks:
-                    if changed and task.key in changed:
+                    if changed and task.key in changed and not self._removed_itself(task, changed):
                         # Left as it is until the commit, or another try would take it for done.
                         if changed[task.key] is not PASSED_OVER:
+                            outdated.append(task)
                             continue
                         task.start_over(PASSED_OVER)
                     elif task.state is not None:
@@ -55,9 +57,24 @@ class Commits:
             if self._work.set_aside(tasks[0]):
                 self.store(tasks)
         else:
-            for task in reversed(tasks) if changed else ():
-                if task.has_item and task.key in changed:
-                    self._work.call_again(task, changed[task.key])
+            for task in reversed(outdated):
+                self._work.call_again(task, changed[task.key])
+
+    def _removed_itself(self, task: Task, changed: dict[Any, Any]) -> bool:
+        """Tell whether a call took its own row out of the source, which leaves nothing to store.
+
+        Raise if its own writes would have it called again and again, or lose its fields.
+        """
+        has_left = changed[task.key] is PASSED_OVER
+        if not task.wrote_to_table or (not has_left and task.calls == 1):
+            return False
+        if has_left and (not task.is_edited or self._window.source.refresh([task.item])):
+            return True
+        raise InvalidStepError(
+            f"Step {self._run.name!r} updates its item's row itself, which save= can't tell from "
+            "a change by the site. Set the field on the item and add it to save=, or add "
+            "atomic=True."
+        )
 
     @contextmanager
     def transaction(self, finished: list[Task]) -> Iterator[None]:

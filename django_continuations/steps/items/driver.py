@@ -76,10 +76,10 @@ class Driver:
         if options.atomic:
             self._run_in_transactions()
         elif not options.parallel or is_alone:
-            with self._winding_down(None):
+            with self._work.watching_writes(), self._winding_down(None):
                 self._run_one_by_one()
         else:
-            context = self._continuation.execution_context
+            context = self._work.thread_context
             pool: Pool = (
                 AsyncPool(self._work.acall, context)
                 if options.is_async

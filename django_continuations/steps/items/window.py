@@ -31,6 +31,8 @@ class Task:
     size: int = 1
     calls: int = 0
     is_edited: bool = False
+    wrote_to_table: bool = False
+    """The call itself changed rows of the table that ``save=`` writes to."""
     state: dict[str, Any] | None = None
     """The job's state as the call left it, if that must wait for the item's commit."""
     error: BaseException | None = None
@@ -39,8 +41,8 @@ class Task:
     def start_over(self, item: Any) -> None:
         """Forget the latest call."""
         self.item, self.has_item = item, type(item) is not NoItem
-        self.records, self.is_edited, self.state = [], False, None
-        self.error = self.wait = None
+        self.records, self.is_edited, self.wrote_to_table = [], False, False
+        self.state = self.error = self.wait = None
 
 
 class Window:

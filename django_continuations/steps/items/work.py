@@ -1,9 +1,13 @@
 """Calls an item step's function, and decides what becomes of an item that raises."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from copy import deepcopy
 from typing import Any
 
 from asgiref.sync import async_to_sync, sync_to_async
+from django.db import connections
 from django.db.models import Model
 
 from django_continuations import db
@@ -16,6 +20,8 @@ from django_continuations.steps.items.step import ItemStep
 from django_continuations.steps.items.window import PASSED_OVER, Task, Window
 from django_continuations.steps.output import rejected
 from django_continuations.steps.step import Step
+
+_in_hand: ContextVar[Task | None] = ContextVar("in_hand", default=None)
 
 
 class Work:
@@ -50,6 +56,7 @@ class Work:
             self._returned(task, self._start(task))
         except (Exception, Interrupt, StaleItem) as error:
             task.error = task.wait or _error_of(task, error)
+        _in_hand.set(None)
         if self._dry_run:
             self._dry_run.roll_back()
 
@@ -58,8 +65,24 @@ class Work:
             self._returned(task, await self._start(task))
         except (Exception, Interrupt, StaleItem) as error:
             task.error = task.wait or _error_of(task, error)
+        _in_hand.set(None)
         if self._dry_run:
             await sync_to_async(self._dry_run.roll_back)()
+
+    def watching_writes(self) -> AbstractContextManager[None]:
+        """Note on each task whether its call, in this thread, rivals ``save=``."""
+
+        def note(execute: Any, sql: Any, *args: Any) -> Any:
+            if (task := _in_hand.get()) and self.writer and self.writer.is_rivalled_by(str(sql)):
+                task.wrote_to_table = True
+            return execute(sql, *args)
+
+        return connections[db.alias()].execute_wrapper(note) if self.writer else nullcontext()
+
+    @contextmanager
+    def thread_context(self) -> Iterator[None]:
+        with self.run.continuation.execution_context(), self.watching_writes():
+            yield
 
     def call_again(self, task: Task, item: Any) -> None:
         """Put back a task whose row changed under its call. With None, the row is gone."""
@@ -116,6 +139,7 @@ class Work:
 
     def _start(self, task: Task) -> Any:
         task.calls += 1
+        _in_hand.set(task)
         item = task.item
         if self._copies and not (self.window.source.alias and _is_stored(item)):
             item = _own_copy(item)
