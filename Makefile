@@ -11,11 +11,16 @@ VENVS = .venvs
 # Further requirements for a new environment, such as django==5.2.
 PINS =
 
-TEST_VENV = $(VENVS)/$(if $(filter mariadb,$(DATABASE)),test-mariadb,test)
+TEST_GROUP = $(if $(filter mariadb,$(DATABASE)),test-mariadb,test)
+TEST_VENV = $(VENVS)/$(TEST_GROUP)
+
+# The cache of tests/__init__.py, for what is imported before that: pip, pytest and its plugins.
+unexport PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX = $(CURDIR)/.pycache
 
 .PHONY: test lint demo bench faults
 
-test: $(TEST_VENV)/installed
+test: $(TEST_VENV)/compiled
 	$(<D)/bin/python -m pytest --database=$(DATABASE) --numprocesses=auto $(ARGS)
 
 lint: $(VENVS)/lint/installed
@@ -40,4 +45,9 @@ $(VENVS)/%/installed: pyproject.toml
 	$(@D)/bin/python -m pip install --quiet --no-compile --upgrade "pip>=25.1"
 	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[excel]" --group $* \
 		$(foreach pin,$(PINS),"$(pin)")
+	touch $@
+
+# Otherwise the processes of the first run would all compile the same modules, side by side.
+$(TEST_VENV)/compiled: $(TEST_VENV)/installed
+	-$(@D)/bin/python -m pytest --collect-only > /dev/null
 	touch $@

@@ -1,28 +1,39 @@
 """Runs Python programs by forking a process that has already imported the libraries.
 
-Importing Django and RQ is most of a worker's start. The launcher never reads the settings or
-imports this package, so each program does both itself. As under `python`, a program is a
-real process with its own session, environment, signals and exit status.
+Importing Django, RQ and the models is most of a worker's start. A launcher whose environment names
+a settings module also sets Django up. One without leaves that, and this package, to each program.
+As under `python`, a program is a real process with its own session, environment, signals and exit
+status.
 """
 
 import gc
+import json
 import os
 import runpy
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 
+import django
+from django.conf import settings
+
 LIBRARIES = [
     "django.contrib.admin.apps",
+    "django.contrib.admin.views.decorators",
     "django.contrib.auth.apps",
+    "django.contrib.contenttypes.apps",
     "django.contrib.staticfiles.apps",
     "django.core.management.commands.migrate",
     "django.db.backends.sqlite3.base",
     "django.db.models.sql.compiler",
+    "django.template.defaulttags",
+    "django.template.loader_tags",
+    "django.views.debug",
     "encodings.idna",
     "rq.cron",
     "rq.worker_pool",
@@ -36,8 +47,7 @@ class Launcher:
     def __init__(self, *, cwd, env, libraries=()):
         self._command = [sys.executable, "-m", __name__, *LIBRARIES, *libraries]
         self._cwd = cwd
-        # Without settings, a library that reads them on import fails here instead of keeping them.
-        self._env = {**env, "DJANGO_SETTINGS_MODULE": ""}
+        self._env = env
         self._process = None
 
     def launch(self, args, *, cwd, env, stdin, stdout, stderr):
@@ -124,21 +134,42 @@ def fork_and_report_exit(channel):
         os._exit(0)
 
 
+def set_path(own_directory):
+    """Begin `sys.path` as a new interpreter would."""
+    first = [] if os.getenv("PYTHONSAFEPATH") else [own_directory]
+    sys.path[:1] = [*first, *filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))]
+
+
 def run_as_main(args):
     if args[0] == "-m":
-        sys.argv[:], sys.path[0] = args[1:], os.getcwd()
+        sys.argv[:] = args[1:]
+        set_path(os.getcwd())
         runpy.run_module(args[1], run_name="__main__", alter_sys=True)
     else:
         script = os.path.abspath(args[0])
-        sys.argv[:], sys.path[0] = args, os.path.dirname(script)
+        sys.argv[:] = args
+        set_path(os.path.dirname(script))
         runpy.run_path(script, run_name="__main__")
 
 
+def take_environment(env):
+    os.environ.clear()
+    os.environ.update(env)
+    tempfile.tempdir = None
+    if settings.configured:
+        for name, value in json.loads(env["TEST_SETTINGS"]).items():
+            setattr(settings, name, value)
+
+
 def main():
+    gc.disable()
     for library in sys.argv[1:]:
         import_module(library)
+    if os.environ["DJANGO_SETTINGS_MODULE"]:
+        django.setup()
     # Otherwise each program's garbage collector would visit, and so copy, the shared memory.
     gc.freeze()
+    gc.enable()
 
     channel, streams = fork_for_each_request()
     for number, stream in enumerate(streams):
@@ -151,8 +182,7 @@ def main():
         channel.send(os.getpid())
         args, cwd, env = channel.recv()
     os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(env)
+    take_environment(env)
     run_as_main(args)
 
 

@@ -1,5 +1,6 @@
 """The pytest plugin that picks the database before Django loads, and reports tests left out."""
 
+import gc
 import os
 import signal
 import unittest
@@ -37,6 +38,14 @@ def pytest_load_initial_conftests(early_config):
     early_config.add_cleanup(project.close)
     early_config.stash[PROJECT] = project
     os.environ.update(project.variables)
+    # Imports and collection make many objects that last, and little garbage.
+    gc.disable()
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection and each search for an object's holders visits them all.
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_configure():

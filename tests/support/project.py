@@ -10,7 +10,6 @@ with Project("postgresql") as project:
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -23,6 +22,9 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 # What a project's manage.py runs.
 MANAGE = ["-m", "django"]
 DATABASE_SERVERS = {"sqlite": None, "postgresql": PostgreSQL, "mariadb": MariaDB}
+# Django's set-up reads none of these, so a command can be given them afterwards.
+LATE_SETTINGS = {"CONTINUATIONS"}
+LATE_VARIABLES = {"PARTITIONS", "PGAPPNAME", "TMPDIR"}
 APPS_WITH_TABLES = [
     "admin",
     "auth",
@@ -75,10 +77,12 @@ class Project:
         self.database_server = keep(server(durable=durable)) if server else None
         self.database_port = self.database_server.port if server else ""
         self.redis = keep(Redis())
-        drivers = [server.driver] if server else []
-        self._launcher = keep(
-            closing(Launcher(cwd=CHECKOUT, env=self.environment(), libraries=drivers))
-        )
+        launcher = partial(Launcher, cwd=CHECKOUT, libraries=[server.driver] if server else [])
+        # Without settings, a library that reads them on import fails there instead of keeping them.
+        no_settings = self.environment({"DJANGO_SETTINGS_MODULE": ""})
+        self._bare_launcher = keep(closing(launcher(env=no_settings)))
+        self._django_launcher = keep(closing(launcher(env=self.environment())))
+        self._first_variables = self.variables
 
     def __enter__(self):
         return self
@@ -114,17 +118,21 @@ class Project:
     def launch(self, args, *, env=None, settings=None, python=None, **streams):
         """Start a management command in a session of its own, and return its process.
 
-        `streams` are open files for `stdin`, `stdout` and `stderr`. The process is forked from the
+        `streams` are open files for `stdin`, `stdout` and `stderr`. The process is forked from a
         launcher, unless `python` names an interpreter to start.
         """
         args, environment = [*MANAGE, *map(str, args)], self.environment(env, settings)
-        # Variables such as PYTHONPATH count only when an interpreter starts.
-        if python or any(name.startswith("PYTHON") for name in env or {}):
-            command = [python or sys.executable, *args]
+        if python:
             return subprocess.Popen(
-                command, cwd=CHECKOUT, env=environment, start_new_session=True, **streams
+                [python, *args], cwd=CHECKOUT, env=environment, start_new_session=True, **streams
             )
-        return self._launcher.launch(args, cwd=CHECKOUT, env=environment, **streams)
+        is_set_up_as_usual = (
+            LATE_SETTINGS.issuperset(settings or {})
+            and LATE_VARIABLES.issuperset(env or {})
+            and self.variables == self._first_variables
+        )
+        launcher = self._django_launcher if is_set_up_as_usual else self._bare_launcher
+        return launcher.launch(args, cwd=CHECKOUT, env=environment, **streams)
 
     def manage(self, *args, env=None, settings=None, input="", check=True, timeout=60):
         """Run a management command in a new process, and return the `CompletedProcess`."""
@@ -133,7 +141,7 @@ class Project:
 
     def run_python(self, *args, cwd, env):
         """Run another project's script, or `-m` and a module, and return what it printed."""
-        return run_to_end(partial(self._launcher.launch, args, cwd=cwd, env=env)).stdout
+        return run_to_end(partial(self._bare_launcher.launch, args, cwd=cwd, env=env)).stdout
 
     def create_databases(self):
         """Start the database server, and give each alias an empty database."""
