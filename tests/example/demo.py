@@ -1,5 +1,6 @@
 """The demo, run as a terminal runs it."""
 
+import json
 import os
 import re
 import shlex
@@ -18,12 +19,14 @@ EXAMPLE = CHECKOUT / "example_project"
 # Enough for a deploy to come in the middle of the backfill, on a busy machine.
 ORDERS = 2000
 FEWEST_ORDERS = 1000
+MANAGE = r"(env .*manage\.py'?) "
 
 
 class Demo:
     """`programs` maps the only names on its PATH to their files."""
 
-    def __init__(self, directory, *, programs=None, orders=FEWEST_ORDERS):
+    def __init__(self, project, directory, *, programs=None, orders=FEWEST_ORDERS):
+        self._project = project
         self.temporary, path = directory / "tmp", directory / "bin"
         self.temporary.mkdir(parents=True)
         path.mkdir()
@@ -59,8 +62,15 @@ class Demo:
 
     def manage(self, *args):
         """Run a command the way that the demo says to."""
-        command = shlex.split(self.wait_for(r"(env .*manage\.py'?) "))
+        command = shlex.split(self.wait_for(MANAGE))
         return subprocess.check_output([*command, *args], text=True)
+
+    def show(self, job_id):
+        """Describe a job by the same command, but without the start of an interpreter."""
+        _, *variables, _, script = shlex.split(self.wait_for(MANAGE))
+        env = os.environ | dict(variable.split("=", 1) for variable in variables)
+        args = ["continuations", "show", job_id, "--json"]
+        return json.loads(self._project.run_python(script, *args, cwd=CHECKOUT, env=env))
 
     def query(self, sql):
         (file,) = self.temporary.glob("*/shop.sqlite3")

@@ -22,10 +22,6 @@ def real_redis(name="redis-server"):
     return {name: find_program("redis-server", "valkey-server", install="Redis (redis-server)")}
 
 
-def show(demo, job_id):
-    return json.loads(demo.manage("continuations", "show", str(job_id), "--json"))
-
-
 def log_in(page, demo):
     page.goto("/")
     page.get_by_label("Username").fill(demo.wait_for(r"Username: (\w+)"))
@@ -34,7 +30,21 @@ def log_in(page, demo):
     page.wait_for_url(demo.wait_for(r"Admin: +(\S+)"))
 
 
-@pytest.mark.parametrize("server", ["redis-server", "fakeredis"])
+def import_prices(page, demo):
+    page.goto(demo.wait_for(r"Admin: +(\S+)"))
+    page.get_by_role("link", name="Start").first.click()
+    page.locator("#content").get_by_role("link", name="Import prices").click()
+    page.get_by_label("Price list").set_input_files(EXAMPLE / "prices.csv")
+    page.get_by_role("button", name="Start").click()
+    page.wait_for_url("**/change/")
+    job_id = page.url.split("/")[-3]
+    demo.wait_for(rf"ImportPrices #{job_id} +Succeeded")
+    page.reload()
+
+
+@pytest.mark.parametrize(
+    "server", ["redis-server", pytest.param("fakeredis", marks=pytest.mark.variant)]
+)
 def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_demo, server):
     demo = start_demo(programs=None if server == "fakeredis" else real_redis(), orders=ORDERS)
     assert demo.wait_for(r"Started (\S+)\.") == server
@@ -60,22 +70,24 @@ def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_dem
         page.get_by_text("Send event").first.click()
         page.get_by_label("Value").fill("true")
         page.get_by_role("button", name="Send event").click()
-        payout = show(demo, demo.wait_for(r"PayOutTakings #(\d+) +Succeeded"))
+        payout = demo.show(demo.wait_for(r"PayOutTakings #(\d+) +Succeeded"))
         assert payout["state"]["transfer"].startswith("TR-")
+        import_prices(page, demo)
+        assert "Price: Enter a number." in page.inner_text("#content")
     assert demo.query("SELECT DISTINCT status FROM shop_order") == [("shipped",)]
     codes = demo.query("SELECT DISTINCT tracking_code FROM shop_order WHERE tracking_code != ''")
     assert len(codes) == ORDERS / 10
 
-    backfill = show(demo, demo.wait_for(r"BackfillOrderTotals #(\d+) +Succeeded"))
+    backfill = demo.show(demo.wait_for(r"BackfillOrderTotals #(\d+) +Succeeded"))
     assert [each["outcome"] for each in backfill["executions"]] == ["interrupted", "succeeded"]
     assert backfill["counts"] == {"orders": ORDERS}
     assert demo.query(WRONG_TOTALS) == []
 
-    stock = show(demo, demo.wait_for(r"SyncStock #(\d+) +Succeeded"))
+    stock = demo.show(demo.wait_for(r"SyncStock #(\d+) +Succeeded"))
     asked = demo.query("SELECT count(*) FROM shop_product WHERE stock IS NOT NULL")
     assert [(sum(stock["counts"].values()),)] == asked != [(0,)]
 
-    sales = show(demo, demo.wait_for(r"CountSales #(\d+) +Succeeded"))
+    sales = demo.show(demo.wait_for(r"CountSales #(\d+) +Succeeded"))
     units = [(sales["state"]["units"],)]
     assert demo.query("SELECT sum(quantity) FROM shop_orderline") == units
     assert demo.query("SELECT sum(units_sold) FROM shop_product") == units
@@ -89,23 +101,6 @@ def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_dem
     demo.wait_for(rf"ShipOrders #{later['id']} +Succeeded")
     demo.press_ctrl_c()
     demo.assert_ends_cleanly()
-
-
-def test_an_import_can_be_started_from_the_admin(start_demo):
-    demo = start_demo()
-
-    with open_page(demo.wait_for(r"Admin: +(http://[\d.:]+)")) as page:
-        log_in(page, demo)
-        page.get_by_role("link", name="Start").first.click()
-        page.locator("#content").get_by_role("link", name="Import prices").click()
-        page.get_by_label("Price list").set_input_files(EXAMPLE / "prices.csv")
-        page.get_by_role("button", name="Start").click()
-        page.wait_for_url("**/change/")
-        job_id = page.url.split("/")[-3]
-        demo.wait_for(rf"ImportPrices #{job_id} +Succeeded")
-        page.reload()
-
-        assert "Price: Enter a number." in page.inner_text("#content")
 
 
 @pytest.mark.parametrize(

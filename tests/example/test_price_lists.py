@@ -1,11 +1,9 @@
 """The shop's own upload page, in a browser, with its web server and a worker."""
 
 import csv
-import os
 import sqlite3
-import subprocess
-import sys
-from contextlib import ExitStack, closing
+from contextlib import closing
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
@@ -31,22 +29,15 @@ PATIENCE_MS = 120_000
 
 
 @pytest.fixture
-def start(tmp_path, redis):
+def start(tmp_path, redis, workers):
     """Return a function that starts one of the shop's commands."""
     variables = {
+        "DJANGO_SETTINGS_MODULE": "config.settings",
+        "PYTHONPATH": str(EXAMPLE),
         "SHOP_DATA_DIR": str(tmp_path),
         "SHOP_REDIS_URL": f"redis://127.0.0.1:{redis.port}",
     }
-    with ExitStack() as stack:
-
-        def start(*args):
-            command = [sys.executable, "manage.py", *args]
-            process = subprocess.Popen(command, cwd=EXAMPLE, env=os.environ | variables)
-            stack.enter_context(process)
-            stack.callback(process.terminate)
-            return process
-
-        yield start
+    return partial(workers.spawn, env=variables)
 
 
 def log_in(page, name):
@@ -64,7 +55,7 @@ def upload(page, path):
 
 
 def test_a_user_uploads_watches_corrects_the_rejected_rows_and_uploads_again(start, tmp_path):
-    assert start("shell", "--command", SET_UP).wait() == 0
+    assert start("shell", "--command", SET_UP).wait(timeout=120) == 0
     site = Server()
     start("runserver", "--noreload", "--skip-checks", f"127.0.0.1:{site.port}")
     prices, corrected = tmp_path / "prices.csv", tmp_path / "corrected.csv"

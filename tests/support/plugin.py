@@ -42,7 +42,8 @@ def pytest_load_initial_conftests(early_config):
     gc.disable()
 
 
-def pytest_collection_finish():
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop():
     # Otherwise each full collection and each search for an object's holders visits them all.
     gc.freeze()
     gc.enable()
