@@ -340,3 +340,11 @@ def test_a_transaction_is_sized_by_time(size, items, seconds, expected):
     group.note(items, seconds)
 
     assert group.items == expected
+
+
+def test_round_trips_that_take_up_a_transactions_time_do_not_shrink_it_to_one_item():
+    group = pace.GroupSize()
+    for _ in range(20):
+        group.note(group.items, 0.075 + group.items * 20e-6, overhead=0.03)
+
+    assert group.items > 1000

@@ -84,6 +84,7 @@ class Commits:
         try:
             with self._run.transaction(lambda: self.move(finished), Status.BETWEEN_ITEMS):
                 yield
+                work_ended = monotonic()
         except Exception as error:
             if loop.mark is not mark:
                 # An on_commit() hook raised. The items are done, and there is nothing to try again.
@@ -93,7 +94,7 @@ class Commits:
             if loop.mark is not mark:
                 self._window.finish(finished)
         self._deadlocks = 0
-        self.size.note(len(finished), monotonic() - began)
+        self.size.note(len(finished), monotonic() - began, monotonic() - work_ended)
 
     def reread(self, tasks: list[Task], *, always: bool = False) -> dict[Any, Any]:
         """Lock the tasks' rows. Return, by key, a new item for each that has changed."""

@@ -2,12 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable
+from math import inf
 from time import monotonic
 
 from django_continuations.steps.items.options import Rate
 
 # The site's writes to these rows wait this long at most, unless one item takes longer.
 TRANSACTION_SECONDS = 0.05
+# On a distant database a transaction may last this many times what an empty one would.
+OVERHEADS = 4
 FIRST_GROUP = 4
 LARGEST_GROUP = 5000
 
@@ -20,11 +23,15 @@ BOOKING_SECONDS = 0.05
 class GroupSize:
     def __init__(self) -> None:
         self.items = FIRST_GROUP
+        self._overhead = inf
 
-    def note(self, items: int, seconds: float) -> None:
-        fitting = int(items * TRANSACTION_SECONDS / max(seconds, 1e-6))
+    def note(self, items: int, seconds: float, overhead: float = 0.0) -> None:
+        # Fewer items would not shorten the round trips, but only multiply them.
+        self._overhead = min(self._overhead, overhead)
+        allowed = max(TRANSACTION_SECONDS, OVERHEADS * self._overhead)
+        fitting = int(items * allowed / max(seconds, 1e-6))
         # A short transaction is mostly overhead, so it says little about a long one.
-        if seconds > TRANSACTION_SECONDS or items >= self.items:
+        if seconds > allowed or items >= self.items:
             self.items = max(1, min(fitting, 4 * self.items, LARGEST_GROUP))
 
     def limit(self, items: int) -> None:
