@@ -28,6 +28,7 @@ REASONS = {
     Reason.SHARING.value: gettext_lazy("the step was handed to shares"),
     Reason.AWAITING_EVENT.value: gettext_lazy("the step waits for an event"),
     Reason.JOINING.value: gettext_lazy("the step waits for its child jobs"),
+    Reason.GIVING_WAY.value: gettext_lazy("it left the process to others while it waits"),
     Reason.PAUSED.value: gettext_lazy("the job was paused"),
     Reason.CANCELLED.value: gettext_lazy("the job was cancelled"),
     "forced": gettext_lazy("by force"),

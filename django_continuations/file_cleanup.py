@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from django_continuations import arguments, files
 from django_continuations.models import BatchJob, OutputFile
+from django_continuations.transitions import children
 
 PAGE_ROWS = 200
 # A younger file may belong to a transaction that is still open.
@@ -32,6 +33,7 @@ def _listen(sender: type, **kwargs: Any) -> None:
     if issubclass(sender, BatchJob):
         # Before, and not after, so that deferred arguments can still be loaded.
         pre_delete.connect(_discard_arguments, sender)
+        pre_delete.connect(children.note_deletion, sender)
 
 
 def _discard_arguments(instance: BatchJob, **kwargs: Any) -> None:

@@ -16,6 +16,7 @@ from django.db import IntegrityError
 from django.utils import timezone
 
 from django_continuations import arguments, db, migrating, registry
+from django_continuations.broker.messages import is_synchronous
 from django_continuations.exceptions import InvalidStepError, InvalidValueError
 from django_continuations.execution import dry_run, inline
 from django_continuations.job import ContinuableJob
@@ -128,6 +129,10 @@ class Starter(Generic[Job]):
             )
         if not parent.runs_inline:
             self._check_queue()
+            if is_synchronous(self.queue_name) and not is_synchronous(parent.queue_name):
+                raise ImproperlyConfigured(
+                    f"No worker would run a child on {self.queue_name!r}, whose ASYNC is False."
+                )
         named = arguments.bind(job_type.perform, args, kwargs)
         # Without the defaults, which a deploy may change between two executions.
         given = arguments.signature(job_type.perform).bind(*args, **kwargs).arguments

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from django_continuations import db, migrating
 from django_continuations.broker import messages
-from django_continuations.exceptions import InvalidStepError, InvalidTransitionError
+from django_continuations.exceptions import Interrupt, InvalidStepError, InvalidTransitionError
 from django_continuations.execution import runner
 from django_continuations.execution.context import WorkerContext, handling
 from django_continuations.execution.pacing import TICK_SECONDS
@@ -20,7 +20,8 @@ from django_continuations.execution.runner import Runner, new_token
 from django_continuations.models import BatchJob, BatchJobExecution, Status, WaitingFor
 from django_continuations.recovery import takeover
 from django_continuations.serialization import storable
-from django_continuations.transitions import children, executions, policy
+from django_continuations.steps.checkpoint import Reason
+from django_continuations.transitions import children, executions, policy, turns
 from django_continuations.transitions.executions import Claim
 
 POLL_SECONDS = 0.25
@@ -81,24 +82,35 @@ def refuse_transaction(call: str) -> None:
 
 
 def run_if_synchronous(job: BatchJob) -> None:
-    """Honour a queue's ``ASYNC: False``, by running a job that is due after the commit."""
+    """Honour a queue's ``ASYNC: False``, by running a job that can go on after the commit."""
+    # One that has given way is its parent's to run.
+    while job.status == Status.PAUSED and job.wait_began_at and job.parent_job:
+        job = job.parent_job
 
     def run() -> None:
         # The same transaction may have gone on to pause or cancel it.
-        if BatchJob.objects.filter(pk=job.pk, status=Status.ENQUEUED).exists():
+        enqueued = BatchJob.objects.filter(pk=job.pk, status=Status.ENQUEUED)
+        # Whoever sent an event while it was giving way has found it running.
+        while enqueued.exists() and turns.can_move(job.pk):
             with _pausing_on_signals() as context:
-                _run(context, lambda token: executions.claim_inline(job.pk, token, None))
+                claim = partial(executions.claim_inline, job.pk, actor=None)
+                _run(context, claim, partial(turns.only_awaits_events, job.pk))
                 job.refresh_from_db()
 
-    if job.waiting_for == WaitingFor.WORKER and messages.is_synchronous(job.queue_name):
+    waits = (WaitingFor.WORKER, WaitingFor.EVENT, *children.JOINING)
+    if job.waiting_for in waits and messages.is_synchronous(job.queue_name):
         transaction.on_commit(run, db.alias())
 
 
-def _run(context: WorkerContext, claim_with: Callable[[str], Claim]) -> BatchJobExecution:
+def _run(
+    context: WorkerContext,
+    claim_with: Callable[[str], Claim],
+    must_give_way: Callable[[], bool] = lambda: False,
+) -> BatchJobExecution:
     with new_token() as token:
         claim = _claim_in_turn(context, lambda: claim_with(token))
         while True:
-            runner.Runner(claim, context).run(_run_children_and_wait)
+            runner.Runner(claim, context).run(partial(_wait, must_give_way))
             job = BatchJob.objects.filter(pk=claim.job.pk, execution_token=token).first()
             if job is None:
                 return claim.execution
@@ -118,25 +130,49 @@ def _claim_in_turn(context: WorkerContext, claim: Callable[[], Claim]) -> Claim:
     raise KeyboardInterrupt
 
 
-def _run_children_and_wait(current: Runner) -> None:
+def _wait(must_give_way: Callable[[], bool], current: Runner) -> None:
     """Do what workers would do between two executions of a job."""
-    job, flush = current.job, current.continuation.flush
+    job, continuation = current.job, current.continuation
     if current.context.stopping:
-        flush()
-    unfinished = children.of(job).exclude(status=Status.SUCCEEDED).values_list("id", flat=True)
-    if job.current_step and unfinished:
-        for child in unfinished:
-            current.store.save_soon()
-            flush()
-            _run(current.context, partial(executions.claim_inline, child, actor=None))
+        continuation.flush()
+    # A job that polls may be polling for another's work. Any other timed wait is sat out.
+    is_polling = job.no_progress_since is not None
+    may_give_way = job.awaited_event_names or not job.run_after or is_polling
+    while True:
+        has_run = bool(job.current_step) and _run_children(must_give_way, current)
+        is_over = not turns.is_joining(job) and executions.end_inline_wait(job)
+        if (is_polling or not is_over) and may_give_way and must_give_way():
+            raise continuation.halt_with(Interrupt(Reason.GIVING_WAY))
+        if is_over:
+            return
+        continuation.flush()
+        left = (job.run_after - timezone.now()).total_seconds() if job.run_after else TICK_SECONDS
+        time.sleep(0 if has_run else min(max(left, 0), TICK_SECONDS))
+
+
+def _run_children(must_give_way: Callable[[], bool], current: Runner) -> bool:
+    """Give a turn to each share or child that can use one, and tell whether any could."""
+    job, has_run = current.job, False
+
+    def obey_requests() -> None:
         current.store.save_soon()
-        flush()
+        current.continuation.flush()
+
+    def is_in_the_way(child: int) -> bool:
+        return turns.can_move(job.pk, without=child) or must_give_way()
+
+    unfinished = children.of(job).exclude(status=Status.SUCCEEDED)
+    for child, has_given_way in unfinished.values_list("id", "wait_began_at"):
+        if not has_given_way or turns.can_move(child):
+            obey_requests()
+            claim = partial(executions.claim_inline, child, actor=None)
+            _run(current.context, claim, partial(is_in_the_way, child))
+            has_run = True
+    if has_run:
+        obey_requests()
         if failure := children.failure(job):
             raise failure
-    while not executions.end_inline_wait(job):
-        flush()
-        left = (job.run_after - timezone.now()).total_seconds() if job.run_after else TICK_SECONDS
-        time.sleep(min(max(left, 0), TICK_SECONDS))
+    return has_run
 
 
 @contextmanager

@@ -20,6 +20,7 @@ class Reason(StrEnum):
     RESTING = "resting"
     SHARING = "sharing"
     JOINING = "joining"
+    GIVING_WAY = "giving_way"
     PAUSED = "paused"
     CANCELLED = "cancelled"
     # The last two end an execution without being recorded as interruptions.

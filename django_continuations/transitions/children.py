@@ -4,12 +4,14 @@ Both are called children here. A share runs a part of its parent's step, in its 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 from uuid import uuid5
 
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from django_continuations import db
 from django_continuations.exceptions import ChildFailedError, ShareFailedError
 from django_continuations.models import BatchJob, BatchJobEvent, EventKind, Status, WaitingFor
 from django_continuations.models.fields import Inherited
@@ -183,6 +185,28 @@ def settle(parent: BatchJob | None) -> None:
             return
         fail(parent, error)
         parent = parent.parent_job
+
+
+def note_deletion(instance: BatchJob, origin: object, **kwargs: Any) -> None:
+    """Receive ``pre_delete``, so that no parent waits for a job that is gone."""
+    parent_id = instance.parent_job_id
+    if parent_id is None or instance.status not in UNFINISHED:
+        return
+    if isinstance(origin, QuerySet):
+        goes_alone = not origin.filter(pk__in=rows.ancestor_ids(parent_id)).exists()
+    else:
+        goes_alone = origin is instance
+    remedy = "runs it from its start" if instance.is_share else "goes on without it"
+    error = ChildFailedError(f"{instance} was deleted before it had succeeded. A resume {remedy}.")
+
+    def fail_parent() -> None:
+        with suppress(BatchJob.DoesNotExist), rows.locked_in_family(parent_id) as parent:
+            if parent.waiting_for in JOINING:
+                fail(parent, error)
+                settle(parent.parent_job)
+
+    if goes_alone:
+        db.after_commit(fail_parent)
 
 
 def fail(job: BatchJob, error: BaseException) -> None:

@@ -60,8 +60,12 @@ def enqueue(
 def enqueue_many(jobs: Sequence[BatchJob], **changes: Any) -> None:
     """Enqueue locked jobs that are paused or failed. Each keeps its ``run_after``."""
     now = timezone.now()
-    later = [job for job in jobs if job.run_after and job.run_after > now]
-    due = [job for job in jobs if not (job.run_after and job.run_after > now)]
+    later: list[BatchJob] = []
+    due: list[BatchJob] = []
+    for job in jobs:
+        # An event's timeout is kept apart, and the event may have come.
+        is_later = job.run_after and job.run_after > now and not job.awaited_event_names
+        (later if is_later else due).append(job)
     rows.move_many(due, Status.ENQUEUED, keep=["concurrency_slot"], **changes)
     make_due(due)
     rows.move_many(

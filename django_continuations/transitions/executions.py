@@ -34,6 +34,7 @@ from django_continuations.transitions import (
     polling,
     rows,
     stopping,
+    turns,
 )
 
 UNKNOWN_TYPE_WAIT = timedelta(seconds=2)
@@ -147,6 +148,9 @@ def claim_inline(job_id: int, token: str, actor: str | None) -> Claim:
         # A child's run_after is its parent's wish. Anything else was asked to run now.
         is_child = job.parent_job_id is not None and not job.is_share
         changes = {"run_after": job.run_after if is_child else None, **children.FRESH_COUNTS}
+        if actor is None and job.wait_began_at and (job.run_after or job.awaited_event_names):
+            # It gave way, and may be taken only for the sake of a job below it.
+            changes.update(turns.wait_of(job))
         return _begin_inline(job, token, requested_status=requested, **changes)
 
 
@@ -197,6 +201,8 @@ def end(
         is_timed = decision.status == Status.PAUSED and not (awaited or job.awaited_event_names)
         run_after = (run_after or job.run_after) if is_timed else None
         rows.move(job, decision.status, run_after=run_after, concurrency_slot=slot, **changes)
+    elif ending.reason == Reason.GIVING_WAY:
+        turns.give_way(job, parent)
     elif job.runs_inline:
         # It stays this process's: the next execution does the waiting.
         began_at = event.created_at if run_after or awaited else None

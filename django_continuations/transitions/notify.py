@@ -49,7 +49,8 @@ def unknown_type(job: BatchJob) -> None:
 
 
 def status(job: BatchJob) -> None:
-    if signal := _STATUS_SIGNALS.get(job.status):
+    has_given_way = job.status == Status.PAUSED and job.wait_began_at
+    if (signal := _STATUS_SIGNALS.get(job.status)) and not has_given_way:
         level = logging.WARNING if job.status == Status.FAILED else logging.INFO
         _announce(job, signal, level, f"is now {job.status}")
     if job.status == Status.FAILED:

@@ -60,7 +60,7 @@ _EMPTIED: dict[str, Any] = {
 # What a transition of many jobs at once reads of each.
 STATUS_COLUMNS = (
     *("status", "waiting_for", "run_after", "requested_status", "execution_token", "queue_name"),
-    *("concurrency_slot", "slot_group", "parent_job", "parent_step_name"),
+    *("concurrency_slot", "slot_group", "parent_job", "parent_step_name", "awaited_event_names"),
 )
 
 
@@ -105,10 +105,7 @@ def below_ancestors(parent_id: int | None, *, wait: bool = True) -> Iterator[Bat
     Each has the next as its ``parent_job``. Yields None if one is gone or can't be locked.
     """
     # Read beforehand, since under REPEATABLE READ the first plain read fixes what is seen.
-    ids = []
-    while parent_id:
-        ids.append(parent_id)
-        parent_id = _parent_id(parent_id)
+    ids = ancestor_ids(parent_id)
     with transaction():
         parent = None
         for pk in reversed(ids):
@@ -119,6 +116,15 @@ def below_ancestors(parent_id: int | None, *, wait: bool = True) -> Iterator[Bat
                 break
             parent.parent_job = above
         yield parent
+
+
+def ancestor_ids(parent_id: int | None) -> list[int]:
+    """Return a parent's id, followed by those of the jobs above it."""
+    ids = []
+    while parent_id:
+        ids.append(parent_id)
+        parent_id = _parent_id(parent_id)
+    return ids
 
 
 def _parent_id(job_id: int) -> int | None:

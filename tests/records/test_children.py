@@ -311,6 +311,36 @@ def test_a_restart_cancels_the_old_children_and_starts_new_ones(note, parent_of)
     assert finish(job).children("work").get() == new
 
 
+@pytest.mark.parametrize("by", ["instance", "queryset"])
+def test_deleting_an_unfinished_child_fails_its_parent(note, parent_of, by):
+    job = run_once(parent_of(lambda job, step: step.enqueue(note, "a")).enqueue())
+
+    (note.objects.get() if by == "instance" else note.objects.all()).delete()
+
+    assert "was deleted before it had succeeded" in failure(job)
+    finish(job)
+    assert traces() == ["end"]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_deleted_share_fails_its_parent_and_a_resume_makes_it_again(parent_of):
+    job = run_once(parent_of(lambda job, step: trace(step.partition), partitions=2).enqueue())
+
+    BatchJob.objects.filter(parent_job=job).delete()
+
+    assert "A resume runs it from its start" in failure(job)
+    finish(job)
+    assert traces() == ["0", "1", "end"]
+
+
+def test_a_family_can_be_deleted_whole(tree):
+    run_once(run_once(tree.enqueue()))
+
+    BatchJob.objects.all().delete()
+
+    assert statuses() == set()
+
+
 def test_once_per_accepts_only_a_job_that_has_done_the_work(note, parent_of):
     other = note.using(once_per="jan").enqueue("a")
     other.pause()
