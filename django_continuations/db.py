@@ -48,7 +48,9 @@ _PASSING_SQLITE_NAMES = tuple(
     ]
 )
 _CODE_ATTRIBUTES = ("sqlstate", "pgcode", "sqlite_errorname")
-_DEADLOCKS = ("40001", "40P01", 1020, 1213)
+# MariaDB's code for a row that has changed since the transaction read it.
+ROW_HAS_CHANGED = 1020
+_DEADLOCKS = ("40001", "40P01", ROW_HAS_CHANGED, 1213)
 
 
 def is_transient(error: BaseException | None) -> bool:
@@ -149,9 +151,9 @@ def refuse_transaction(connections: Iterable[Any], what: str = "A checkpoint") -
             )
 
 
-def in_transaction() -> bool:
+def in_transaction(database: Any = None) -> bool:
     """Tell whether this thread has a transaction open, other than a test case's own."""
-    database: Any = connection()
+    database = database or connection()
     return bool(database.atomic_blocks) and not database.atomic_blocks[-1]._from_testcase
 
 

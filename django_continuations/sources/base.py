@@ -131,6 +131,9 @@ class Source(ABC, Generic[Item]):
         """
         return []
 
+    def note_stored(self, items: Sequence[Item]) -> None:
+        """At the end of the transaction that refreshed them, learn which edits it has stored."""
+
     def reread(
         self, entries: Sequence[tuple[Key, Item]], *, always: bool = False
     ) -> dict[Key, Item | None]:

@@ -11,6 +11,7 @@ from django.db.models import Model
 
 from django_continuations import db
 from django_continuations.exceptions import InvalidStepError
+from django_continuations.sources.base import Source
 from django_continuations.steps.cursors import LoopFrame, Status
 from django_continuations.steps.run import UNCHANGED, StepRun
 
@@ -68,6 +69,8 @@ def _lock_rows(loops: list[LoopFrame], own: Any, stack: ExitStack) -> list[Any]:
         rows = [loop.item] if loop.method == "iterate" else loop.item
         if loop.method == "batches" and not is_innermost:
             rows = [row for row in rows if row is loops[-1].item] or rows
+        if not is_innermost:
+            stack.enter_context(_noting_stored(source, rows))
         for row in source.refresh(rows):
             if row is loops[-1].item:
                 gone_in_hand = [row]
@@ -75,6 +78,14 @@ def _lock_rows(loops: list[LoopFrame], own: Any, stack: ExitStack) -> list[Any]:
                 rows.remove(row)
             _disable_save(row, in_block=row is loops[-1].item)
     return gone_in_hand
+
+
+@contextmanager
+def _noting_stored(source: Source[Any], rows: list[Any]) -> Iterator[None]:
+    """An outer loop's rows meet the next block, where what this one stored is no edit any more."""
+    yield
+    if not connections[str(source.alias)].needs_rollback:
+        source.note_stored(rows)
 
 
 def _disable_save(row: Model, *, in_block: bool) -> None:

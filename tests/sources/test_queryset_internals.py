@@ -68,7 +68,8 @@ def test_a_rollback_drops_its_commit_hooks():
 @pytest.mark.django_db
 def test_an_instance_holds_its_prefetched_rows():
     book = Book.objects.create(shelf=Shelf.objects.create())
-    assert internals.prefetched_lists(Shelf.objects.prefetch_related("books").get()) == [[book]]
+    shelf = Shelf.objects.prefetch_related("books").get()
+    assert list(internals.instances_beneath([shelf]).values()) == [book, shelf]
 
 
 def test_a_save_of_one_table_takes_the_same_arguments():

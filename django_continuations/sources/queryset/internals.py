@@ -290,11 +290,31 @@ def cached_relations(instance: Model) -> dict[str, Any]:
     return instance._state.fields_cache
 
 
-def prefetched_lists(instance: Model) -> list[list[Any]]:
-    """Return the lists of instances that ``prefetch_related()`` left, with ``to_attr`` or not."""
-    querysets = getattr(instance, "_prefetched_objects_cache", {}).values()
-    values = (*vars(instance).values(), *(each._result_cache for each in querysets))
-    return [each for each in values if type(each) is list and each and isinstance(each[0], Model)]
+def instances_beneath(items: list[Any]) -> dict[int, Any]:
+    """Return the instances that these hold by joins and prefetches, at any depth, by ``id()``."""
+    found: dict[int, Any] = {}
+    left = list(items)
+    while left:
+        instance = left.pop()
+        querysets = getattr(instance, "_prefetched_objects_cache", {}).values()
+        values = (*vars(instance).values(), *(each._result_cache for each in querysets))
+        for value in (*values, *cached_relations(instance).values()):
+            for other in value if type(value) is list else [value]:
+                if not isinstance(other, Model):
+                    break
+                if id(other) not in found:
+                    found[id(other)] = other
+                    left.append(other)
+    return found
+
+
+def read_again(instance: Model, alias: str, *, lock: bool = False) -> Any:
+    """Return a plain new instance of the same row, or None if that is gone."""
+    rows = QuerySet[Any](type(instance), using=alias).filter(pk=instance.pk).order_by()
+    if lock:
+        no_key = connections[alias].features.has_select_for_no_key_update
+        rows = rows.select_for_update(no_key=no_key)
+    return next(iter(Builder(rows).build(fetch(rows))), None)
 
 
 def settle_relations(instance: Any, fields: list[Any]) -> None:

@@ -44,6 +44,10 @@ class InstanceList(SequenceSource[Item]):
             for gone in group.locker.refresh([item for item in items if id(item) in group.members])
         ]
 
+    def note_stored(self, items: Sequence[Item]) -> None:
+        for group in self._groups:
+            group.locker.note_stored([item for item in items if id(item) in group.members])
+
     def reread(
         self, entries: Sequence[tuple[Key, Item]], *, always: bool = False
     ) -> dict[Key, Item | None]:

@@ -53,12 +53,13 @@ class Locker:
             for other in snapshots.related_instances(item, related):
                 if its_own := snapshots.find(other):
                     its_own.keep_edits(other)
+                    its_own.read_at = next(snapshots.clock)
                     is_whole &= its_own.is_whole
             if (place := places.get(snapshot.key)) is not None:
                 if not is_whole or page.versions[place] != snapshot.version:
                     changed.append((place, item))
             # A join or an aggregate's filter can hide a row that is still there.
-            elif fresh := self._plain_instance(item):
+            elif fresh := internals.read_again(item, self._alias):
                 snapshots.merge(item, fresh, related)
             else:
                 gone.append(item)
@@ -67,6 +68,19 @@ class Locker:
             for (_, item), fresh in zip(changed, latest, strict=True):
                 snapshots.merge(item, fresh, related, self._reader.builder.annotations)
         return gone
+
+    def note_stored(self, items: Sequence[Any]) -> None:
+        """Take the edits that their rows now hold, as after ``bulk_update()``, for saved."""
+        edited = [item for item in items if (own := snapshots.find(item)) and own.edits(item)]
+        if not edited or self._is_view or not self.can_lock:
+            return
+        page, places = self._read(self._any_row, [item._state.snapshot.key for item in edited])
+        latest = self._reader.build(page, prefetch=False)
+        for item in edited:
+            snapshot = item._state.snapshot
+            if (place := places.get(snapshot.key)) is not None:
+                # The row may hold a value rounded, so it is enough that it has another one.
+                snapshots.note_save(item, self._alias, snapshot.edits(latest[place]))
 
     def reread(self, entries: Sequence[tuple[Key, Any]], *, always: bool) -> dict[Key, Any]:
         primary_key, has_instances = self._ordering.primary_key, self._reader.has_instances
@@ -106,22 +120,14 @@ class Locker:
             yield
             return
         snapshot = item._state.snapshot
-        before = snapshot.values
-        # An expression is worked out from the row as it is, so it can't clash.
-        edits = [
-            name
-            for name in snapshot.edits(item)
-            if name in before
-            and (update_fields is None or {name, snapshot.fields[name]} & update_fields)
-            and not any(map(snapshots.is_expression, (before[name], vars(item)[name])))
-        ]
+        before = snapshot.at_stake(item, update_fields)
         with db.transaction(connections[using]):
             if self.refresh([item]):
                 raise StaleItem(item, None)
             now = snapshot.values
-            if not now.keys() >= set(edits):
-                now = vars(self._plain_instance(item))
-            if any(before[name] is not now[name] and before[name] != now[name] for name in edits):
+            if not now.keys() >= before.keys():
+                now = vars(internals.read_again(item, using))
+            if snapshots.differ(before, now):
                 raise StaleItem(item, *self.read_anew([snapshot.key]))
             yield
 
@@ -143,11 +149,8 @@ class Locker:
             return True
         if snapshot.is_whole:
             return False
-        fresh = self._plain_instance(item)
+        fresh = internals.read_again(item, self._alias)
         return not fresh or any(name in snapshot.values for name in snapshot.edits(fresh))
-
-    def _plain_instance(self, item: Model) -> Any:
-        return QuerySet(type(item), using=self._alias).filter(pk=item.pk).first()
 
     def _read(
         self, statements: list[Prepared], primary_keys: list[Any]

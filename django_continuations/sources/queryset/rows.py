@@ -9,7 +9,7 @@ from django.db.models import Func, TextField
 
 from django_continuations.exceptions import InvalidSourceError
 from django_continuations.sources.base import Key
-from django_continuations.sources.queryset import internals, snapshots, validation
+from django_continuations.sources.queryset import internals, related, snapshots, validation
 from django_continuations.sources.queryset.internals import Raw, Rows
 from django_continuations.sources.queryset.keyset import Keyset
 
@@ -83,17 +83,28 @@ class Reader:
                 "rows, so they can't be matched with their keys. Walk a plain QuerySet."
             )
         if self.has_instances:
-            model, related = self._queryset.model, self.builder.related
             keys = map(self.keyset.primary_key, page.keys)
-            snapshots.take(model, items, keys, page.versions, related)
+            snapshots.take(self._queryset.model, items, keys, page.versions)
             if self.save_guard:
                 for item in items:
                     item._state.snapshot.guard = self.save_guard
+            if joins := self.builder.related:
+                joined = [
+                    each for item in items for each in snapshots.related_instances(item, joins)
+                ]
+                related.follow(joined, self.rows.db)
         if prefetch and items:
-            self.builder.prefetch(items)
-            if self.has_instances and internals.has_prefetches(self._queryset):
-                snapshots.take_prefetched(items)
+            self._prefetch(items)
         return items
+
+    def _prefetch(self, items: list[Any]) -> None:
+        if not (self.has_instances and internals.has_prefetches(self._queryset)):
+            return self.builder.prefetch(items)
+        # A related manager's QuerySet gives each item the job's own instance, which isn't new.
+        earlier = internals.instances_beneath(items).keys() | set(map(id, items))
+        self.builder.prefetch(items)
+        held = internals.instances_beneath(items)
+        related.follow([held[each] for each in held.keys() - earlier], self.rows.db)
 
     def _versions(self, raws: list[Raw]) -> list[Raw]:
         volatile, mutable = self._odd_columns

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from copy import copy
 from functools import cache
+from itertools import count
 from types import NoneType
 from typing import Any
 
@@ -15,6 +16,9 @@ from django.db.models.fields.files import FieldFile
 from django_continuations.sources.base import Key
 from django_continuations.sources.queryset import internals
 from django_continuations.sources.queryset.internals import Related
+
+# Puts reads and writes in order.
+clock = count(1)
 
 
 class Frozen:
@@ -50,7 +54,7 @@ class Snapshot:
     def __init__(self, instance: Model, key: Key, version: Any) -> None:
         # The key is the row's primary key, as the database holds it.
         self.owner, self.key, self.version = id(instance), key, version
-        self.alias = instance._state.db
+        self.alias, self.read_at = instance._state.db, next(clock)
         self.values = values = vars(instance).copy()
         del values["_state"]
         self.fields, self._keys, self._mutable = _watch(type(instance))
@@ -76,6 +80,17 @@ class Snapshot:
             if (old := before(name, DEFERRED)) is not (new := now(name, old))
             and (old != new or is_expression(new))
         ]
+
+    def at_stake(self, instance: Model, update_fields: Any) -> dict[str, Any]:
+        """Return the old values of the edits that a save would write."""
+        # An expression is worked out from the row as it is, so it can't undo another's write.
+        return {
+            name: self.values[name]
+            for name in self.edits(instance)
+            if name in self.values
+            and (update_fields is None or {name, self.fields[name]} & update_fields)
+            and not any(map(is_expression, (self.values[name], vars(instance)[name])))
+        }
 
     def is_detached(self, edits: list[str]) -> bool:
         """Whether these edits are of an instance that the job deleted, or made another row's."""
@@ -109,27 +124,17 @@ def find(item: Any) -> Snapshot | None:
     return snapshot if snapshot and snapshot.owner == id(item) else None
 
 
-def take(
-    model: type[Model], items: list[Any], keys: Iterable[Key], versions: list[Any], related: Related
-) -> None:
+def take(model: type[Model], items: list[Any], keys: Iterable[Key], versions: list[Any]) -> None:
     for item, key, version in zip(items, keys, versions, strict=True):
         item._state.snapshot = snapshot = Snapshot(item, key, version)
         # Some libraries yield a child model's instance, with fields from a query of their own.
         if type(item) is not model:
             snapshot.is_whole = False
-        if related:
-            for other in related_instances(item, related):
-                other._state.snapshot = Snapshot(other, None, None)
 
 
-def take_prefetched(items: list[Any]) -> None:
-    """A loop over a list of these can then tell the site's changes from the job's."""
-    for item in items:
-        for others in internals.prefetched_lists(item):
-            unseen = [other for other in others if isinstance(other, Model) and not find(other)]
-            for other in unseen:
-                other._state.snapshot = Snapshot(other, None, None)  # type: ignore[attr-defined]
-            take_prefetched(unseen)
+def differ(before: dict[str, Any], now: dict[str, Any]) -> bool:
+    # As text, NaN equals itself.
+    return any(old != now[name] and repr(old) != repr(now[name]) for name, old in before.items())
 
 
 def related_instances(instance: Model, related: Related) -> list[Any]:
@@ -227,7 +232,7 @@ def _watch(model: type[Model]) -> tuple[dict[str, str], set[str], list[str]]:
 
     Return its fields' names by attribute, then the attributes of its key, and the mutable ones.
     """
-    internals.around_write(model, _guard, _saved)
+    internals.around_write(model, _guard, note_save)
     internals.after_reload(model, _reloaded)
     fields = model._meta.concrete_fields
     mutable = [field.attname for field in fields if not is_plain(field)]
@@ -240,10 +245,10 @@ def _guard(instance: Model, using: str, update_fields: Any) -> Any:
     return snapshot and snapshot.guard and snapshot.guard(instance, using, update_fields)
 
 
-def _saved(instance: Model, using: str, update_fields: Any) -> None:
+def note_save(instance: Model, using: str, update_fields: Any) -> None:
     if snapshot := find(instance):
         snapshot.accept(instance, update_fields)
-        snapshot.was_saved = True
+        snapshot.was_saved, snapshot.read_at = True, next(clock)
         if snapshot.kept and not snapshot.saving:
             snapshot.saving = internals.CommitWatch(using)
 

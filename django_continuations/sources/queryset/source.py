@@ -173,6 +173,9 @@ class QuerySetSource(Source[Item]):
     def refresh(self, items: Sequence[Item]) -> list[Item]:
         return self._locker.refresh(items)
 
+    def note_stored(self, items: Sequence[Item]) -> None:
+        self._locker.note_stored(items)
+
     def reread(
         self, entries: Sequence[tuple[Key, Item]], *, always: bool = False
     ) -> dict[Key, Item | None]:

@@ -1,0 +1,94 @@
+"""Keeps the ``save()`` of a joined or prefetched instance from undoing a write of the site's.
+
+Such a row is often shared and only read, so it is locked when it is saved, and no sooner.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import OperationalError, connections
+
+from django_continuations import db
+from django_continuations.sources.queryset import internals, snapshots
+
+REMEMBERED_WRITES = 50_000
+_CHANGE = re.compile(r"\s*(?:UPDATE|DELETE\s+FROM|INSERT\s+INTO(?=.*\bUPDATE\b))\s+(\S+)", re.I)
+
+
+class OwnWrites:
+    """Notes when a connection changed which rows. A later ``save()`` is meant to go over that."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        # For each table that is watched, how a statement ends that picks one row by its key.
+        self._by_key: dict[str, str] = {}
+        self._written_at: dict[tuple[str, str | None], int] = {}
+        # At the front, because a wrapper of the project's own leaves by popping the last.
+        connection.execute_wrappers.insert(0, self)
+
+    @classmethod
+    def of(cls, connection: Any) -> "OwnWrites | None":
+        return next((each for each in connection.execute_wrappers if isinstance(each, cls)), None)
+
+    def watch(self, model: Any) -> None:
+        for table, meta in self._tables(model):
+            key = self._connection.ops.quote_name(meta.pk.column or "")
+            self._by_key[table] = f" WHERE {table}.{key} = %s"
+
+    def __call__(self, execute: Any, sql: Any, params: Any, many: bool, context: Any) -> Any:
+        found = _CHANGE.match(text := str(sql))
+        if found and (table := self._connection.ops.quote_name(found[1])) in self._by_key:
+            is_one_row = not many and text.endswith(self._by_key[table])
+            now = next(snapshots.clock)
+            if len(self._written_at) >= REMEMBERED_WRITES:
+                self._written_at = {(each, None): now for each in self._by_key}
+            self._written_at[table, str(params[-1]) if is_one_row else None] = now
+        return execute(sql, params, many, context)
+
+    def may_have_changed(self, instance: Any, since: int) -> bool:
+        key = str(instance._meta.pk.get_db_prep_value(instance.pk, self._connection))
+        rows = [(table, each) for table, _ in self._tables(type(instance)) for each in (key, None)]
+        return any(self._written_at.get(row, 0) > since for row in rows)
+
+    def _tables(self, model: Any) -> list[tuple[str, Any]]:
+        meta, quote = model._meta.concrete_model._meta, self._connection.ops.quote_name
+        return [(quote(each._meta.db_table), each._meta) for each in (model, *meta.all_parents)]
+
+
+def follow(instances: list[Any], alias: str) -> None:
+    """Give a snapshot and a guard to instances that were read along with a loop's items."""
+    for instance in instances:
+        instance._state.snapshot = snapshot = snapshots.Snapshot(instance, None, None)
+        snapshot.guard = _guard_save
+    if instances:
+        own_writes = OwnWrites.of(connections[alias]) or OwnWrites(connections[alias])
+        for model in set(map(type, instances)):
+            own_writes.watch(model)
+
+
+@contextmanager
+def _guard_save(instance: Any, using: str, update_fields: Any) -> Iterator[None]:
+    connection, snapshot = connections[using], instance._state.snapshot
+    own_writes = OwnWrites.of(connection)
+    if (
+        own_writes
+        and db.in_transaction(connection)
+        and not snapshot.is_detached(snapshot.edits(instance))
+        and not own_writes.may_have_changed(instance, since=snapshot.read_at)
+        # There, each checkpoint's rollback would pass for a write of the site's.
+        and not db.in_dry_run(connection)
+    ):
+        fresh = internals.read_again(instance, using, lock=True)
+        at_stake = snapshot.at_stake(instance, update_fields)
+        if fresh is None or snapshots.differ(at_stake, vars(fresh)):
+            raise OperationalError(
+                db.ROW_HAS_CHANGED,
+                f"{instance._meta.label} {instance.pk!r} was changed or deleted after the loop "
+                "had read it, and saving it would undo that. If this keeps happening, use update() "
+                "with F(), or read the row with select_for_update() in the block.",
+            )
+        snapshot.keep_edits(instance)
+        snapshots.merge(instance, fresh, {})
+    yield
