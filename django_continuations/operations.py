@@ -124,8 +124,14 @@ class EnqueueJob(_JobOperation):
     ) -> None:
         connection = schema_editor.connection
         is_here = _holds_the_data(connection.alias, app_label, to_state)
-        if is_here and self._prepare_tables(connection, to_state):
-            self._start()
+        if not (is_here and self._prepare_tables(connection, to_state)):
+            return
+        if connection.alias != db.alias() and connection.in_atomic_block and not _only_jobs():
+            raise CommandError(
+                f"{self.job_type} is stored in the database {db.alias()!r}, so it would start "
+                "before this migration has committed. Put EnqueueJob in a migration of its own."
+            )
+        self._start()
 
 
 class RequireJob(_JobOperation):
@@ -185,6 +191,11 @@ def _actors() -> list[str]:
     migration = migrating.migration()
     keys = [(migration.app_label, migration.name), *migration.replaces] if migration else []
     return [f"migration {app_label}.{name}" for app_label, name in keys] or ["migration"]
+
+
+def _only_jobs() -> bool:
+    operations = getattr(migrating.migration(), "operations", ())
+    return all(isinstance(each, _JobOperation) for each in operations)
 
 
 def _tables(app_label: str, state: ProjectState) -> list[Any]:

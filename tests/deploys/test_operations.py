@@ -287,6 +287,50 @@ def test_another_alias_never_runs_the_job_but_keeps_its_rows_from_passing(accoun
         accounts.migrate("accounts", "zero", database="other")
 
 
+class JobsElsewhere:
+    def db_for_read(self, model, **hints):
+        return "other" if issubclass(model, BatchJob) or is_ours(model._meta.app_label) else None
+
+    db_for_write = db_for_read
+
+    def allow_migrate(self, db, app_label, **hints):
+        return (db == "other") == is_ours(app_label)
+
+
+def is_ours(app_label):
+    return app_label == "django_continuations"
+
+
+@pytest.mark.django_db(transaction=True, databases="__all__")
+def test_jobs_on_another_database_are_enqueued_resumed_and_unapplied(accounts, fill, settings):
+    settings.DATABASE_ROUTERS = [JobsElsewhere()]
+    fill.hook = Flaky(2)
+    accounts.seed(3)
+    accounts.add(EnqueueJob(FILL))
+    accounts.add(RequireJob(FILL), atomic=False)
+
+    with pytest.raises(CommandError, match="has failed"):
+        accounts.migrate()
+    accounts.migrate()
+    assert (accounts.hits(), BatchJob.objects.using("other").get().status) == ([1] * 3, "succeeded")
+
+    accounts.migrate("accounts", "0001")
+    accounts.migrate()
+    assert (accounts.hits(), BatchJob.objects.using("default").count()) == ([2] * 3, 0)
+
+
+@pytest.mark.databases("sqlite", "postgresql")
+@pytest.mark.django_db(transaction=True, databases="__all__")
+def test_a_job_on_another_database_may_not_start_ahead_of_its_migration(accounts, fill, settings):
+    settings.DATABASE_ROUTERS = [JobsElsewhere()]
+    accounts.add(migrations.RunPython(migrations.RunPython.noop), EnqueueJob(FILL))
+
+    with pytest.raises(CommandError, match="a migration of its own"):
+        accounts.migrate()
+
+    assert not fill.objects.exists()
+
+
 def test_on_a_fresh_database_it_brings_this_apps_migrations_forward(fresh, fill):
     fresh.add(EnqueueJob(FILL))
     fresh.add(RequireJob(FILL, run=False))
