@@ -4,18 +4,16 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from django.db import connections
 from django.db.backends.signals import connection_created
 
-from django_continuations import db
 from django_continuations.exceptions import InvalidStepError
 
 WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE)\b", re.IGNORECASE)
-_READ = re.compile(r"[\s(]*(SELECT|BEGIN|SAVEPOINT|RELEASE|ROLLBACK|SET|SHOW|PRAGMA)\b", re.I)
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
 
@@ -27,7 +25,6 @@ class _Block(NamedTuple):
     """Those from before the execution, which are not the job's."""
     threads_at_block: list[threading.Thread]
     halt: Callable[[InvalidStepError], InvalidStepError]
-    is_dry_run: bool
 
 
 # asyncio.run() and sync_to_async() pass this on. A thread pool doesn't.
@@ -53,19 +50,10 @@ class ThreadGuard:
                 )
             )
 
-    def block(self) -> AbstractContextManager[None]:
-        """Guard a step's transaction."""
-        outer = _current.get()
-        return nullcontext() if outer and outer.is_dry_run else self._guard(is_dry_run=False)
-
-    def dry_run(self) -> AbstractContextManager[None]:
-        """Guard all of a dry run, on every alias."""
-        return self._guard(is_dry_run=True)
-
     @contextmanager
-    def _guard(self, *, is_dry_run: bool) -> Iterator[None]:
-        threads = self._threads, threading.enumerate()
-        block = _Block(self._connection, *threads, self._halt, is_dry_run)
+    def block(self) -> Iterator[None]:
+        """Guard a step's transaction."""
+        block = _Block(self._connection, self._threads, threading.enumerate(), self._halt)
         token, outer = _current.set(block), _in_main_thread[:]
         if self._owns_process:
             _in_main_thread[:] = [block]
@@ -89,16 +77,6 @@ def _watch(connection: Any, **kwargs: Any) -> None:
 
 def _refuse_write(execute: Any, sql: Any, params: Any, many: bool, context: Any) -> Any:
     block, connection = _current.get() or _started_this_thread(), context["connection"]
-    if block and block.is_dry_run:
-        if db.in_dry_run(connection) or _READ.match(str(sql)):
-            return execute(sql, params, many, context)
-        raise block.halt(
-            InvalidStepError(
-                "A thread or an event loop wrote to the database in a dry run. It is on another "
-                "connection, where the write can't be rolled back. Have it return its results, "
-                "or leave the write out while self.is_dry_run."
-            )
-        )
     is_stray = block and connection.alias == block.connection.alias and connection is not block[0]
     if block and is_stray and WRITE.match(str(sql)):
         raise block.halt(

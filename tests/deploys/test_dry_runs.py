@@ -15,6 +15,7 @@ from django_continuations.execution import dry_run
 from django_continuations.models import BatchJob, BatchJobEvent
 from django_continuations.testing import crash_during_step, interrupt_during_step
 from tests.steps.jobs import Flaky, failure, finish, make_rows, run_once, trace, traces
+from tests.steps.test_other_connections import closing, in_event_loop, in_pool, in_thread
 from tests.support.waiting import wait_until
 from tests.testapp.jobs.operated import OperatedCount
 from tests.testapp.models import Row, Trace
@@ -164,19 +165,39 @@ def test_a_step_with_no_checkpoint_holds_its_changes_only_for_a_while(rehearse, 
     assert written(finish(job)) == {"trace": (1, 0, 0)}
 
 
-def test_the_steps_own_threads_may_not_write(rehearse):
-    def write(label):
-        try:
-            trace(label)
-        finally:
-            connections.close_all()
+@pytest.mark.parametrize("elsewhere", [in_thread, in_pool, in_event_loop])
+@pytest.mark.parametrize("job_thread", [lambda run: run(), in_thread], ids=["main", "other"])
+def test_the_steps_own_threads_may_not_write(rehearse, elsewhere, job_thread):
+    def write():
+        Trace.objects.using("other").create(label="stray")
 
-    @rehearse
-    def job(self, step):
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(write, "abc"))
+    job = rehearse(lambda self, step: elsewhere(write))
+    job_thread(lambda: run_once(job))
 
-    assert ("A thread or an event loop" in failure(job), traces()) == (True, [])
+    assert "A thread or an event loop" in failure(job)
+    assert not Trace.objects.using("other").exists()
+
+
+def test_a_pool_of_the_sites_refuses_only_what_the_dry_run_gives_it(rehearse):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(trace, "before").result()
+        job = rehearse(lambda self, step: pool.submit(trace, "stray").exception())
+        assert "A thread or an event loop" in failure(job)
+        pool.submit(trace, "after").result()
+        pool.submit(connections.close_all)
+
+    assert traces() == ["before", "after"]
+
+
+def test_a_thread_that_outlives_the_dry_run_may_not_write_either(rehearse):
+    has_ended = threading.Event()
+    thread = threading.Thread(target=closing(lambda: has_ended.wait(20) and trace("late")))
+
+    finish(rehearse(lambda self, step: thread.start()))
+    has_ended.set()
+    thread.join()
+
+    assert traces() == []
 
 
 def test_a_connection_that_is_opened_again_changes_nothing(rehearse):
@@ -188,13 +209,14 @@ def test_a_connection_that_is_opened_again_changes_nothing(rehearse):
     assert (written(finish(job)), traces()) == ({"trace": (1, 0, 0)}, [])
 
 
-def test_a_statement_that_would_commit_is_refused(rehearse):
+@pytest.mark.parametrize("sql", ["commit", "DELETE FROM testapp_row; commit", "SET autocommit=1"])
+def test_a_statement_that_would_commit_is_refused(rehearse, sql):
     @rehearse
     def job(self, step):
         trace("before")
         connection.cursor().execute(step_sql)
 
-    step_sql = "TRUNCATE testapp_row" if connection.vendor == "mysql" else "commit"
+    step_sql = "TRUNCATE testapp_row" if (connection.vendor, sql) == ("mysql", "commit") else sql
     assert ("can't undo" in failure(job), traces()) == (True, [])
 
 
@@ -360,16 +382,22 @@ def test_save_gives_a_sample_of_old_and_new_values_and_changes_nothing(define, o
     assert set(sample) <= {("work", str(row.pk), "hits", "0", str(row.value)) for row in rows[2:]}
 
 
+def hit_both(row):
+    hit(row)
+    Trace.objects.using("other").create(label="elsewhere")
+
+
 async def hit_later(row):
     await Row.objects.filter(pk=row.pk).aupdate(hits=1)
+    await Trace.objects.using("other").acreate(label="elsewhere")
 
 
 @pytest.mark.parametrize(
     ("function", "options"),
     [
-        (hit, {}),
-        (hit, {"atomic": True}),
-        (hit, {"parallel": 3}),
+        (hit_both, {}),
+        (hit_both, {"atomic": True}),
+        (hit_both, {"parallel": 3}),
         (hit_later, {}),
         (hit_later, {"parallel": 3}),
     ],
@@ -377,7 +405,8 @@ async def hit_later(row):
 def test_an_items_own_writes_are_undone_in_any_thread(define, function, options):
     make_rows(7)
     job = dry_items(define, function, **options)
-    assert (written(finish(job)), hits()) == ({"row": (0, 7, 0)}, [0] * 7)
+    assert (written(finish(job)), hits()) == ({"row": (0, 7, 0), "trace": (7, 0, 0)}, [0] * 7)
+    assert not Trace.objects.using("other").exists()
 
 
 def test_the_sample_masks_secrets_and_shortens_values(define):

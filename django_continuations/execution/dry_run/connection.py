@@ -24,6 +24,9 @@ _WRITE = re.compile(
     re.IGNORECASE,
 )
 _SESSION_SETTING = re.compile(r"\s*SET\s+(?!LOCAL|CONSTRAINTS|TRANSACTION)\w", re.IGNORECASE)
+_LATER_COMMIT = re.compile(r";\s*COMMIT\b", re.IGNORECASE)
+# MariaDB commits when this is turned on.
+_AUTOCOMMIT = re.compile(r"\s*SET\b.*\bautocommit\b", re.IGNORECASE | re.DOTALL)
 _WRITES = ("INSERT", "REPLACE", "UPDATE", "DELETE", "WITH")
 _ENDS_A_TRANSACTION = ("BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT")
 # MariaDB commits before most others, such as TRUNCATE and CREATE.
@@ -91,12 +94,6 @@ class Uncommitted:
     def holds_changes(self) -> bool:
         return self._first_write_at is not None
 
-    @property
-    def is_in_transaction(self) -> bool:
-        """Whether Django has one open, other than a test's."""
-        blocks = self.connection.atomic_blocks
-        return bool(blocks) and not blocks[-1]._from_testcase
-
     # These replace the connection's methods of the same names.
 
     def connect(self) -> None:
@@ -140,6 +137,8 @@ class Uncommitted:
     def _execute(self, execute: Any, sql: Any, params: Any, many: bool, context: Any) -> Any:
         connection, text = self.connection, str(sql)
         verb = " ".join(_VERB.findall(text[:1000])[0].upper().split())
+        if _LATER_COMMIT.search(text) or _AUTOCOMMIT.match(text):
+            verb = "COMMIT"
         if verb in _ENDS_A_TRANSACTION or (
             connection.vendor == "mysql" and verb not in _SAFE_ON_MARIADB
         ):

@@ -13,6 +13,7 @@ from django_continuations import db, masking, serialization
 from django_continuations.execution.context import WorkerContext
 from django_continuations.execution.dry_run.connection import Uncommitted
 from django_continuations.execution.dry_run.reports import Change, Report
+from django_continuations.execution.dry_run.threads import refusing_writes
 from django_continuations.execution.log import JobLog
 from django_continuations.execution.store import ProgressStore
 from django_continuations.models import BatchJob
@@ -66,7 +67,7 @@ class DryRunStore(ProgressStore):
 
         continuation.execution_context = in_item_thread
         self._request_flush = continuation.request_flush
-        with continuation.threads.dry_run(), self._rolling_back():
+        with refusing_writes(continuation.halt_with), self._rolling_back():
             yield
 
     def roll_back(self) -> None:
@@ -104,7 +105,7 @@ class DryRunStore(ProgressStore):
     def own_writes(self) -> Iterator[None]:
         """Roll back what the job has written, and let the block commit. Not in a transaction."""
         own = self._thread.connections
-        if any(each.is_in_transaction for each in own):
+        if any(db.in_transaction(each.connection) for each in own):
             yield
             return
         try:
