@@ -161,6 +161,17 @@ def test_a_function_that_updates_its_own_row_beside_save_is_refused(item_step, e
     assert "updates its item's row itself" in failure(job)
 
 
+def test_a_save_that_always_clashes_with_its_own_function_names_the_cause(item_step):
+    add_rows(1)
+
+    @item_step
+    def job(self, row, step):
+        Row.objects.filter(pk=row.pk).update(hits=F("hits") + 10)
+        add_one(row, {})
+
+    assert "Call refresh_from_db() in between" in failure(job)
+
+
 @pytest.mark.parametrize("way", ["instance", "queryset"])
 def test_an_item_that_deletes_its_own_row_keeps_its_counts(item_step, way):
     add_rows(3)

@@ -8,6 +8,7 @@ from django.db import Error, connections
 
 from django_continuations import db
 from django_continuations.exceptions import InvalidStepError
+from django_continuations.sources.base import StaleItem
 from django_continuations.steps.items.commits import Commits
 from django_continuations.steps.items.pace import RateLimit
 from django_continuations.steps.items.window import Task
@@ -112,6 +113,11 @@ class LockedCalls:
         if self._writes_each and not wrote_each and any(each.is_edited for each in done):
             task.error = None
             raise _MissedWrites
+        if isinstance(task.error, StaleItem):
+            task.error = InvalidStepError(
+                f"Step {self._run.name!r} changes its item's row in the database, and then save() "
+                "would undo that. Call refresh_from_db() in between, or add atomic=True."
+            )
         if not task.error and self._connection.needs_rollback:
             task.error = _broken_transaction(self._connection.rollback_exc)
         if task.error:
