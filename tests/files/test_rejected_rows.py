@@ -56,6 +56,16 @@ def test_a_workbooks_typed_cells_come_back_as_they_were(neighbour):
     assert copy(corrected)["amounts.txt"] == b"C=1.234 2026-03-04\nB=7 None\n"
 
 
+def test_leading_zeros_and_long_numbers_survive_a_correction_in_a_spreadsheet_program():
+    names = ["00123", "4006381333931", "123"]
+    content = workbook(["name", "amount"], ["A", 1], *([name, "?"] for name in names))
+    rejected = copy(content)["rejected.csv"]
+    cells = [row[-2] for row in csv.reader(rejected.decode().splitlines()[1:])]
+    assert cells == ["'00123", "'4006381333931", "123"]
+    amounts = copy(rejected.replace(b"?", b"2"))["amounts.txt"]
+    assert amounts.decode().splitlines() == [f"{name}=2 None" for name in names]
+
+
 def test_the_file_suits_the_encoding_and_delimiter_that_the_job_insists_on():
     options = {"encoding": "cp1252", "delimiter": "|"}
     rejected = copy("name|amount\nA|1\né|x\n".encode("cp1252"), **options)["rejected.csv"]

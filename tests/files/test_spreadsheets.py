@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 from django import forms
 from django.core.files.base import ContentFile
+from openpyxl.worksheet._reader import WorkSheetParser
 
 from django_continuations import Csv, SourceChangedError
 from django_continuations.sources.base import NoItem
@@ -160,6 +161,39 @@ def test_a_sheet_is_chosen_by_name_or_index_and_is_part_of_the_position():
     assert "no sheet 'June', only ['Sheet', 'May']" in refusal(content, sheet="June")
     with pytest.raises(SourceChangedError):
         source(content, sheet=0).verify(source(content).plan(count=True))
+
+
+def with_sheets(**sheets):
+    def add(book):
+        for title, rows in sheets.items():
+            sheet = book.create_sheet(title)
+            for row in rows:
+                sheet.append(row)
+
+    return workbook(["Read me"], edit=add)
+
+
+def test_the_sheet_that_has_the_columns_is_read_and_a_second_one_is_not_passed_over():
+    table = [["Prices"], ["sku", "unit_price"], ["A", 5]]
+    assert read(with_sheets(Blank=table[:2], May=table), form=PriceRow) == [ROW]
+    both = with_sheets(May=table, June=table)
+    assert "the sheets ['May', 'June'] all have these columns" in refusal(both, form=PriceRow)
+    assert read(both, form=PriceRow, sheet="June") == [ROW]
+
+
+def test_the_heights_of_a_workbooks_rows_do_not_pile_up_in_memory(monkeypatch):
+    parse_row, held = WorkSheetParser.parse_row, []
+
+    def watched(parser, row):
+        held.append(len(parser.row_dimensions))
+        return parse_row(parser, row)
+
+    monkeypatch.setattr(WorkSheetParser, "parse_row", watched)
+    content = rezipped(
+        workbook(["a"], ["1"], ["2"]), SHEET, lambda xml: xml.replace(b"<row", b'<row ht="9"')
+    )
+    assert len(read(content)) == 2
+    assert held == [0, 0, 0]
 
 
 def test_a_workbook_that_understates_its_size_is_read_whole():

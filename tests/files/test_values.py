@@ -148,6 +148,15 @@ def test_text_stays_as_typed():
     assert values(forms.CharField(), cells) == cells
 
 
+def test_what_a_spreadsheet_program_left_in_place_of_a_value_is_no_text():
+    tag, error, uncalculated, *shortened = values(
+        forms.CharField(), ["#1", "#N/A", "#NOT-CALCULATED", "4.00638E+12", "4,00638E+12"]
+    )
+    assert (tag, error) == ("#1", "value: The cell holds the error #N/A.")
+    assert "holds the error" in uncalculated
+    assert ["lost its last digits" in reason for reason in shortened] == [True, True]
+
+
 def test_a_workbooks_typed_cells_need_no_notation():
     def typed(field, *cells, edit=lambda book: None):
         return values(field, [], workbook(["value"], *([cell] for cell in cells), edit=edit))

@@ -12,7 +12,7 @@ from django.core.exceptions import ValidationError
 from django.utils import formats
 
 from django_continuations.sources.base import NoItem
-from django_continuations.sources.spreadsheet.cells import TYPED, plain, trimmed
+from django_continuations.sources.spreadsheet.cells import NOT_CALCULATED, TYPED, plain, trimmed
 from django_continuations.sources.spreadsheet.layout import Column, fold, fold_loosely
 from django_continuations.sources.spreadsheet.notation import (
     CURRENCY,
@@ -30,6 +30,9 @@ _ANSWERS = {
     **dict.fromkeys(["no", "n", "false", "f", "0", "off", "nein", "falsch", "non", "faux"], False),
     **dict.fromkeys(["não", "falso", "nee", "nej", "onwaar"], False),
 }
+# What a workbook's errors look like once it is saved as CSV, or its row is in rejected.csv.
+_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", NOT_CALCULATED}
+_SHORTENED = re.compile(r"\d[.,]\d{1,5}E\+[12]\d")
 _TOTAL = re.compile(
     r"(?i:(grand |sub[- ]?)?totals?|sum|(gesamt|zwischen)?summe|gesamt|totaa?le?)"
     rf"( ?\(.*\)| {CURRENCY})?[-\u2013: ]*"
@@ -96,7 +99,7 @@ class RowForm:
             for name, index, read in readers:
                 cell = cells[index]
                 try:
-                    if cell.startswith(f"{TYPED}#"):
+                    if cell in _ERRORS or cell.startswith(f"{TYPED}#"):
                         raise ValidationError(f"The cell holds the error {plain(cell)}.")
                     data[name] = read(cell)
                 except ValidationError as error:
@@ -141,9 +144,17 @@ def _reader(field: Any, notation: str | None) -> Callable[[str], Any]:
         return _answer
     if _is(field, forms.ChoiceField):
         return partial(_choice, _spellings(field.choices))
-    if getattr(field, "strip", True):
-        return trimmed
-    return plain
+    read = trimmed if getattr(field, "strip", True) else plain
+    return partial(_text, read) if _is(field, forms.CharField, forms.ModelChoiceField) else read
+
+
+def _text(read: Callable[[str], str], cell: str) -> str:
+    if _SHORTENED.fullmatch(cell):
+        raise ValidationError(
+            f"{cell} is a long number that has lost its last digits. Format the column as text, "
+            "and enter it again."
+        )
+    return read(cell)
 
 
 def _value(cell: str, notations: Notations, notation: str | None) -> str | None:

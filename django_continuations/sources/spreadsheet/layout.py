@@ -144,6 +144,16 @@ def _spellings(header: list[str]) -> list[tuple[int, str]]:
     return [(i, spell(title)) for i, title in enumerate(header) for spell in (fold, fold_loosely)]
 
 
+def missing_from(header: list[str], columns: Sequence[Column]) -> tuple[list[str], int]:
+    """Return the columns for lack of which this is no header, and how many are absent in all."""
+    names = {name for _, name in _spellings(header)}
+    absent = [column for column in columns if names.isdisjoint(column.names)]
+    missing = [column.key for column in absent if column.is_required]
+    if len(absent) == len(columns):
+        missing = missing or [column.key for column in absent]
+    return missing, len(absent)
+
+
 def find_layout(records: Records, columns: Sequence[Column], delimiter: str | None) -> Layout:
     line, start = records.first_line()
     if hint := _SEP_LINE.fullmatch(line):
@@ -188,16 +198,12 @@ def _headers_naming(
     for delimiter in delimiters:
         best = None
         for layout in _candidates(records, start, delimiter):
-            names = {name for _, name in _spellings(layout.header)}
-            absent = [column for column in columns if names.isdisjoint(column.names)]
-            missing = [column.key for column in absent if column.is_required]
-            if len(absent) == len(columns):
-                missing = missing or [column.key for column in absent]
-            rank = (len(missing), len(absent), -layout.width if missing else 0)
+            missing, absent = missing_from(layout.header, columns)
+            rank = (len(missing), absent, -layout.width if missing else 0)
             if best is None or rank < best[0]:
                 best = rank, missing, layout
             # One name alone may be a title. Passing a real header would drop the rows under it.
-            if not absent or (not missing and len(columns) - len(absent) > 1):
+            if not absent or (not missing and len(columns) - absent > 1):
                 break
         matches += [best] if best else []
     if not matches:

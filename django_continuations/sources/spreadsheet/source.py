@@ -75,7 +75,7 @@ class Spreadsheet(RowFile[dict[str, Any]]):
             return Records(content, self.encoding, '"CSV UTF-8" or .xlsx')
         fingerprint = self._fingerprint(content)
         if self._copy is None or self._copy[0] != fingerprint:
-            self._copy = fingerprint, workbook.Sheet(content, self.sheet)
+            self._copy = fingerprint, workbook.Sheet(content, self.sheet, self._wanted)
         return workbook.SheetRecords(self._copy[1])
 
     def _layout(self, records: Records) -> Layout:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from django_continuations.sources.base import NoItem
-from django_continuations.sources.spreadsheet.cells import TYPED, plain
+from django_continuations.sources.spreadsheet.cells import TYPED, guard_digits, plain
 from django_continuations.sources.spreadsheet.layout import Column, Layout
 from django_continuations.sources.spreadsheet.notation import NUMBERS
 from django_continuations.sources.spreadsheet.records import Place
@@ -79,7 +79,8 @@ class Table:
             for key, index in self._positions.items():
                 if self.notations.get(key) == NUMBERS.names[1] and TYPED in fields[index]:
                     fields[index] = fields[index].replace(".", ",")
-        return [str(place[0]), reason, *("" for _ in self._notations_title()), *self._own(fields)]
+        cells = map(guard_digits, self._own(fields))
+        return [str(place[0]), reason, *("" for _ in self._notations_title()), *cells]
 
     def _notations_title(self) -> list[str]:
         known = [f"{key} = {notation}" for key, notation in self.notations.items() if notation]

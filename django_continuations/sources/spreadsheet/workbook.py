@@ -10,19 +10,21 @@ import warnings
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
-from itertools import repeat
+from inspect import getgeneratorlocals
+from itertools import islice, repeat
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from django.utils.duration import duration_string
 
-from django_continuations.sources.spreadsheet.cells import TYPED
+from django_continuations.sources.spreadsheet.cells import NOT_CALCULATED, TYPED
 from django_continuations.sources.spreadsheet.content import Content
+from django_continuations.sources.spreadsheet.layout import MAX_TITLE_ROWS, Column, missing_from
 from django_continuations.sources.spreadsheet.records import Place, Record, Records
 
 MEGABYTE = 1024 * 1024
@@ -53,14 +55,14 @@ _NEVER_READ = ("xl/calcChain", "xl/comments", "xl/externalLinks/", "xl/pivotCach
 class Sheet:
     """A sheet's copy, which lasts as long as this object. Its lines are the sheet's rows."""
 
-    def __init__(self, workbook: Content, sheet: str | int | None) -> None:
+    def __init__(self, workbook: Content, sheet: str | int | None, columns: list[Column]) -> None:
         self.name = workbook.name
         self.file = TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
         try:
             # openpyxl warns of each feature that it would lose in a save.
             with warnings.catch_warnings(action="ignore", category=UserWarning):
-                self.title = _copy(workbook, sheet, self.file)
+                self.title = _copy(workbook, sheet, columns, self.file)
         except _DAMAGE as error:
             raise csv.Error(
                 f"it is a damaged workbook ({error!r:.200}). Open it and save it again."
@@ -90,7 +92,12 @@ def is_workbook(content: Content) -> bool:
     return head == b"PK\x03\x04"
 
 
-def _copy(content: Content, wanted: str | int | None, copy: IO[bytes]) -> str:
+def _copy(
+    content: Content,
+    wanted: str | int | None,
+    columns: list[Column],
+    copy: IO[bytes],
+) -> str:
     try:
         from openpyxl import load_workbook
     except ImportError:
@@ -99,15 +106,17 @@ def _copy(content: Content, wanted: str | int | None, copy: IO[bytes]) -> str:
     has_bare_formulas = _inspect(zipfile.ZipFile(file))
     with ExitStack() as stack:
 
-        def read(*, data_only: bool) -> tuple[str, Iterator[Any]]:
+        def load(*, data_only: bool) -> Any:
             book = load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
-            sheet = _choose(stack.enter_context(closing(book)).worksheets, wanted)
-            sheet.reset_dimensions()  # Some programs state too few rows.
-            return sheet.title, stack.enter_context(closing(sheet.iter_rows()))
+            return stack.enter_context(closing(book))
 
-        title, rows = read(data_only=True)
+        sheet = _choose(load(data_only=True).worksheets, wanted, columns)
+        title: str = sheet.title
+        rows = stack.enter_context(closing(_rows(sheet)))
         # Among the values, a formula that was saved without one looks like an empty cell.
-        formulas = read(data_only=False)[1] if has_bare_formulas else repeat(())
+        formulas: Iterator[Any] = repeat(())
+        if has_bare_formulas:
+            formulas = stack.enter_context(closing(_rows(load(data_only=False)[title])))
         text = io.TextIOWrapper(copy, "utf-8", "replace", newline="")
         write, cells = csv.writer(text).writerow, 0
         for number, (row, sources) in enumerate(zip(rows, formulas, strict=False), 1):
@@ -117,10 +126,22 @@ def _copy(content: Content, wanted: str | int | None, copy: IO[bytes]) -> str:
             fields = ["" if cell.value is None else _text(cell) for cell in row]
             for index, source in enumerate(sources):
                 if source.data_type == "f" and not fields[index] and row[index].data_type == "n":
-                    fields[index] = f"{TYPED}#NOT-CALCULATED"
+                    fields[index] = TYPED + NOT_CALCULATED
             write(fields)
         text.detach().flush()
     return title
+
+
+def _rows(sheet: Any) -> Generator[Any, None, None]:
+    sheet.reset_dimensions()  # Some programs state too few rows.
+    with closing(sheet.iter_rows()) as rows:
+        heights = None
+        for row in rows:
+            # openpyxl keeps each row's height and style, which LibreOffice states for every row.
+            if heights is None:
+                heights = getattr(getgeneratorlocals(rows).get("parser"), "row_dimensions", {})
+            heights.clear()
+            yield row
 
 
 def _inspect(archive: zipfile.ZipFile) -> bool:
@@ -160,13 +181,30 @@ def too_large(limit: str) -> csv.Error:
     return csv.Error(f"it is past the limit of {limit}. Split it into smaller files.")
 
 
-def _choose(sheets: list[Any], wanted: str | int | None) -> Any:
+def _choose(sheets: list[Any], wanted: str | int | None, columns: list[Column]) -> Any:
+    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    if wanted is None and visible:
+        tables = [sheet for sheet in visible if columns and _has_table(sheet, columns)]
+        if len(tables) > 1:
+            raise csv.Error(
+                f"the sheets {[sheet.title for sheet in tables]} all have these columns, but only "
+                "one can be read. Move the rows into one sheet, and hide or delete the others. "
+                "(A job can name one in the sheet argument.)"
+            )
+        return (tables or visible)[0]
     for index, sheet in enumerate(sheets):
-        is_default = wanted is None and sheet.sheet_state == "visible"
         is_named = isinstance(wanted, str) and sheet.title.casefold() == wanted.casefold()
-        if is_default or is_named or index == wanted:
+        if is_named or index == wanted:
             return sheet
     raise csv.Error(f"it has no sheet {wanted!r}, only {[sheet.title for sheet in sheets]}.")
+
+
+def _has_table(sheet: Any, columns: list[Column]) -> bool:
+    """Tell whether a sheet starts with a header that has the columns, and a row under it."""
+    with closing(_rows(sheet)) as rows:
+        top = islice(rows, MAX_TITLE_ROWS + 2)
+        texts = ([str(cell.value) for cell in row if cell.value is not None] for row in top)
+        return any(not missing_from(row, columns)[0] for row in texts) and any(texts)
 
 
 def _text(cell: Any) -> str:
