@@ -1,6 +1,6 @@
 """Stores the parts of a job's outputs, and joins them into files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import count
@@ -113,15 +113,15 @@ def _name_for_rejected(taken: set[str]) -> str:
 
 
 def _build(job: BatchJob, file: OutputFile, parts: QuerySet[Any]) -> None:
-    # A deploy may have reworded the columns, but rows of different lengths make no table.
-    formats = [format_for(file.name, columns) for columns in _distinct_columns(parts)]
-    if len({len(each.header) for each in formats}) > 1:
-        raise InvalidStepError(
-            f"{file.name} was written with different numbers of columns. Give it the same "
-            "columns throughout, and restart the job."
-        )
+    *earlier, latest = (format_for(file.name, columns) for columns in _distinct_columns(parts))
+    for each in earlier:
+        if not _line_up(each.header, latest.header):
+            raise InvalidStepError(
+                f"{file.name} was written with the columns {each.header}, and then "
+                f"{latest.header}. Give it the same columns throughout, and restart the job."
+            )
     with SpooledTemporaryFile(PAGE_BYTES) as joined:
-        formats[-1].join(_data(parts), joined)
+        latest.join(_data(parts), joined)
         # An upload to another storage may be slow, and can't be part of a transaction anyway.
         with nullcontext() if conf.default("storage") else db.transaction():
             kept = StoredFile.keep(File(joined, file.name))
@@ -130,6 +130,12 @@ def _build(job: BatchJob, file: OutputFile, parts: QuerySet[Any]) -> None:
             except BaseException:
                 kept.discard()
                 raise
+
+
+def _line_up(old: Sequence[str], new: Sequence[str]) -> bool:
+    """A deploy may reword a file's columns, but not add, drop or move one."""
+    has_moved = any(was != now and was in new for was, now in zip(old, new, strict=False))
+    return len(old) == len(new) and not has_moved
 
 
 def _publish(job: BatchJob, file: OutputFile, kept: StoredFile) -> None:

@@ -1,6 +1,9 @@
 """Spreadsheets and outputs in item steps, where items roll back together or finish out of turn."""
 
+import io
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Event
 
 import pytest
@@ -11,7 +14,7 @@ from django_continuations import Spreadsheet, outputs
 from django_continuations.execution import store
 from django_continuations.models import OutputPart
 from django_continuations.sources.spreadsheet import workbook as workbook_module
-from django_continuations.sources.spreadsheet.content import Content
+from django_continuations.sources.spreadsheet.content import Content, open_content
 from django_continuations.steps import loop, stoppable
 from django_continuations.testing import assert_resumable
 from tests.files.reading import workbook
@@ -153,3 +156,33 @@ def test_a_stop_in_the_first_pass_of_a_later_or_resumed_loop_keeps_the_position(
 
     assert lines(finish(job), "a.txt") == ["ab|12"]
     assert reasons(job) == ["stopping", "stopping"]
+
+
+def test_a_row_that_the_step_skips_is_rejected_without_opening_the_file_again(
+    enqueued, monkeypatch
+):
+    @enqueued
+    def job(self):
+        @self.step(each=Spreadsheet(ContentFile("n\n1\n0\n")), skip=(ZeroDivisionError,))
+        def load(row):
+            # From a remote storage, each opening is a download.
+            monkeypatch.setattr(Spreadsheet, "_open", None)
+            1 / int(row["n"])
+
+    assert lines(finish(job), "rejected.csv")[1:] == ["3,division by zero,0"]
+
+
+def test_threads_that_read_one_open_file_each_keep_their_place():
+    class Yielding(io.BytesIO):
+        def read(self, size):
+            time.sleep(0)
+            return super().read(size)
+
+    file = Yielding(data := bytes(range(256)))
+
+    def read_all(_):
+        with open_content(file, "utf-8") as content:
+            return b"".join(iter(partial(content.read, 1), b""))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(read_all, range(8))) == {data}

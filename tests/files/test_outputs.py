@@ -250,13 +250,14 @@ def test_a_misuse_is_named_at_the_call(one_step, cause):
     assert cause in failure(one_step(lambda self, step: MISUSES[cause](step.output)))
 
 
-def test_steps_that_disagree_about_the_columns_make_no_file(enqueued):
+@pytest.mark.parametrize("earlier", [["a"], ["b", "a"]])
+def test_steps_that_disagree_about_the_columns_make_no_file(enqueued, earlier):
     @enqueued
     def job(self):
-        self.step(lambda step: step.output("a.csv", ["a"]).writerow([1]), name="first")
+        self.step(lambda step: step.output("a.csv", earlier).writerow(earlier), name="first")
         self.step(lambda step: step.output("a.csv", ["a", "b"]).writerow([1, 2]), name="second")
 
-    assert "different numbers of columns" in failure(job)
+    assert f"with the columns {earlier}, and then ['a', 'b']" in failure(job)
 
 
 def test_a_workbook_without_the_extra_says_what_to_install(one_step, monkeypatch):

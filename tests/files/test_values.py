@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from django import forms
@@ -126,6 +127,16 @@ def test_a_field_with_its_own_parser_gets_the_text():
             return int(value.replace(",", ""))
 
     assert values(Cents(), ["1,234", "12,50"]) == [1234, 1250]
+
+
+def test_no_cell_is_lost_to_a_prefix_or_to_a_widget_that_looks_elsewhere():
+    form = form_with(forms.CharField(required=False))
+    assert read(text(["x"]), form=partial(form, prefix="row")) == [{"value": "x"}]
+    for kind in (forms.SplitDateTimeField, forms.FileField):
+        assert values(kind(required=False), ["", "2026-03-04 10:00"]) == [
+            None,
+            f"value: A {kind.__name__} can't be filled from a cell.",
+        ]
 
 
 def test_yes_and_no_are_words_and_anything_else_is_refused():

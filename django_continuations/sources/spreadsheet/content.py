@@ -5,6 +5,7 @@ import io
 import os
 import shutil
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from hashlib import sha256
@@ -24,6 +25,9 @@ PathOrFile: TypeAlias = "str | os.PathLike[str] | File[Any] | IO[Any]"
 Stamp = tuple[int, int, int] | None
 
 BLOCK_BYTES = 64 * 1024
+
+# The threads of a parallel step may have views of one open file, and so share its position.
+_moving = threading.Lock()
 
 
 class Content(io.RawIOBase):
@@ -48,8 +52,9 @@ class Content(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence == io.SEEK_END:
-            self._file.seek(0, io.SEEK_END)
-            offset += self._file.tell()
+            with _moving:
+                self._file.seek(0, io.SEEK_END)
+                offset += self._file.tell()
         elif whence == io.SEEK_CUR:
             offset += self._position
         if offset < 0:
@@ -62,8 +67,9 @@ class Content(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         stop_check.get()()
-        self._file.seek(self._position)
-        data = self._file.read(len(buffer))
+        with _moving:
+            self._file.seek(self._position)
+            data = self._file.read(len(buffer))
         if self._current_stamp() != self.stamp:
             raise SourceChangedError(f"{self.name} was written to while the loop was reading it.")
         if self._position <= self._hashed < self._position + len(data):
@@ -149,4 +155,5 @@ def _borrow(file: Any) -> Iterator[Any]:
         yield file
     finally:
         if not file.closed:
-            file.seek(position)
+            with _moving:
+                file.seek(position)

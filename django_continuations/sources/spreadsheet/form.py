@@ -42,7 +42,8 @@ _TOTAL = re.compile(
 class RowForm:
     def __init__(self, form: FormClass) -> None:
         self._form = form
-        self._fields = form().fields
+        blank = form()
+        self._fields, self._input_name = blank.fields, blank.add_prefix
         self._numbers = {name for name, field in self._fields.items() if _is(field, *_NUMBERS)}
 
     def columns(self) -> list[Column]:
@@ -84,7 +85,7 @@ class RowForm:
         found = {name: index for name, index in positions.items() if name in self._fields}
         titles = {name: trimmed(header[index]) for name, index in found.items()}
         readers = [
-            (name, index, _reader(self._fields[name], notations.get(name)))
+            (name, self._input_name(name), index, _reader(self._fields[name], notations.get(name)))
             for name, index in found.items()
         ]
         others = [index for name, index in found.items() if name not in self._numbers]
@@ -96,12 +97,12 @@ class RowForm:
                 return NoItem("This is a row of totals.")
             data: dict[str, Any] = {}
             faults: dict[str, Any] = {}
-            for name, index, read in readers:
+            for name, input_name, index, read in readers:
                 cell = cells[index]
                 try:
                     if cell in _ERRORS or cell.startswith(f"{TYPED}#"):
                         raise ValidationError(f"The cell holds the error {plain(cell)}.")
-                    data[name] = read(cell)
+                    data[input_name] = read(cell)
                 except ValidationError as error:
                     faults[name] = error.messages
             form = self._form(data)
@@ -133,6 +134,8 @@ def _states_notation(field: forms.Field) -> bool:
 
 
 def _reader(field: Any, notation: str | None) -> Callable[[str], Any]:
+    if isinstance(field.widget, forms.MultiWidget | forms.FileInput):
+        return partial(_nothing, field)
     if _is(field, *_NUMBERS):
         mark = formats.get_format("DECIMAL_SEPARATOR") if field.localize else "."
         return partial(_number, notation, mark, getattr(field, "decimal_places", None))
@@ -146,6 +149,12 @@ def _reader(field: Any, notation: str | None) -> Callable[[str], Any]:
         return partial(_choice, _spellings(field.choices))
     read = trimmed if getattr(field, "strip", True) else plain
     return partial(_text, read) if _is(field, forms.CharField, forms.ModelChoiceField) else read
+
+
+def _nothing(field: forms.Field, cell: str) -> None:
+    # Its widget would look for the value elsewhere, and take the field for empty.
+    if trimmed(cell):
+        raise ValidationError(f"A {type(field).__name__} can't be filled from a cell.")
 
 
 def _text(read: Callable[[str], str], cell: str) -> str:

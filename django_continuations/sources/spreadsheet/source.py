@@ -1,7 +1,7 @@
 """``Spreadsheet``: a CSV file or a workbook, whose bad rows are set aside."""
 
 import csv
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,7 +18,9 @@ from django_continuations.sources.spreadsheet.records import Place, Records
 from django_continuations.sources.spreadsheet.table import Table, stated_notations
 
 MAX_ROWS = 5_000_000
-_REMEMBERED_ROWS = 2000
+# The latest rows are kept, so that rejecting one seldom means opening the file again.
+_RECENT_ROWS = 2000
+_RECENT_BYTES = 4 * 1024 * 1024
 
 
 class Spreadsheet(RowFile[dict[str, Any]]):
@@ -51,13 +53,13 @@ class Spreadsheet(RowFile[dict[str, Any]]):
         # A workbook's sheet, and the fingerprint of the file that it was copied from.
         self._copy: tuple[str, workbook.Sheet] | None = None
         self._table: Table | None = None
-        self._refused: dict[Place, list[str]] = {}
+        self._recent: OrderedDict[Place, list[str]] = OrderedDict()
 
     def rejected_rows(self, first: Place, last: Place, reason: str) -> RejectedRows:
         assert self._table is not None
         table, rows = self._table, []
-        if first == last and first in self._refused:
-            rows.append(table.rejected_row(first, self._refused.pop(first), reason))
+        if first == last and (fields := self._recent.get(first)):
+            rows.append(table.rejected_row(first, fields, reason))
         else:
             with self._open() as (_, records):
                 for place, fields in records.read(first, table.layout.delimiter):
@@ -145,14 +147,13 @@ class Spreadsheet(RowFile[dict[str, Any]]):
         notations = found["notations"] | (self._form.localized_notations() if self._form else {})
         table = Table(layout, self._wanted, bool(self._copy), found["fields"], notations)
         self._table = table
+        recent = self._recent = OrderedDict()
         clean = self._form and self._form.cleaner(layout.header, positions, notations)
 
         def read(place: Place, fields: list[str]) -> dict[str, Any] | NoItem:
-            item = table.refusal(fields) or (clean or table.texts)(fields)
-            if isinstance(item, NoItem):
-                self._refused[place] = fields
-                if len(self._refused) > _REMEMBERED_ROWS:
-                    del self._refused[next(iter(self._refused))]
-            return item
+            recent[place] = fields
+            while len(recent) > _RECENT_ROWS or next(iter(recent))[1] < place[1] - _RECENT_BYTES:
+                recent.popitem(last=False)
+            return table.refusal(fields) or (clean or table.texts)(fields)
 
         return read
