@@ -17,6 +17,9 @@ from shop.models import Order, OrderLine, Product
 class BackfillOrderTotals(ContinuableJob, BatchJob):
     """Work out the total of every order that has none."""
 
+    # It touches nothing but the database, so the start form may offer a rehearsal.
+    supports_dry_run = True
+
     class Meta:
         proxy = True
 
