@@ -42,7 +42,7 @@ def buttons(admin: BaseJobAdmin, request: HttpRequest, summary: JobSummary) -> d
     offered = [
         (action, admin.url(request, action.name, job.pk))
         for action in actions.ALL
-        if action.name in names and admin.may(request, action.permission, job)
+        if action.name in names and _may(admin, request, action, job)
     ]
     return {"buttons": offered, "shown_input": _shown_input([job])}
 
@@ -55,7 +55,7 @@ def action_view(
     except JobGoneError as error:
         messages.warning(request, str(error))
         return HttpResponseRedirect(admin.url(request, "changelist"))
-    if not admin.may(request, action.permission, job):
+    if not _may(admin, request, action, job):
         raise PermissionDenied
     return _act(admin, request, action, [job], admin.url(request, "change", job.pk))
 
@@ -82,6 +82,14 @@ def act_on_selected(
     return _act(admin, request, action, jobs, request.get_full_path())
 
 
+def _may(admin: BaseJobAdmin, request: HttpRequest, action: Action, job: BatchJob) -> bool:
+    if not getattr(admin, f"has_{action.permission}_permission")(request, job):
+        return False
+    # Resuming a child may resume the jobs above it.
+    parent = job.parent_job if action is actions.RESUME else None
+    return parent is None or _may(admin, request, action, parent)
+
+
 def _act(
     admin: BaseJobAdmin, request: HttpRequest, action: Action, jobs: list[BatchJob], back: str
 ) -> HttpResponse:
@@ -104,7 +112,7 @@ def _act(
         return admin.render(request, "confirm", context)
 
     def act(job: BatchJob) -> None:
-        if not admin.may(request, action.permission, job):
+        if not _may(admin, request, action, job):
             raise InvalidTransitionError(_("You may not change %s.") % display.title(job))
         action.apply(job, shown.get(job.pk), by=request.user.get_username(), **options)
 

@@ -1,11 +1,13 @@
 """What a person can do to a job in the admin, and on which version of it."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+from zlib import crc32
 
-from django.db.models import OuterRef, Subquery
+from django.db.models import OuterRef, Q, Subquery
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext_lazy, pgettext_lazy
 
@@ -22,11 +24,29 @@ if TYPE_CHECKING:
 
 
 def versions(job_ids: list[int]) -> dict[int, str]:
-    """Return text for each job that names its run, and then how far that run has got."""
+    """Return text for each job that names its run, then how far that has got, and its waits."""
     executions = queries.newest(BatchJobExecution.objects.all(), "job_id", OuterRef("pk"))
     jobs = BatchJob.objects.filter(pk__in=job_ids)
     found = jobs.values_list("id", "run_key", "status", Subquery(executions.values("id")[:1]))
-    return {pk: f"{run.hex[:12]}.{status}.{last or 0}" for pk, run, status, last in found}
+    waits = _waits(job_ids)
+    return {
+        pk: f"{run.hex[:12]}.{status}.{last or 0}.{crc32(ascii(waits[pk]).encode()):x}"
+        for pk, run, status, last in found
+    }
+
+
+def _waits(job_ids: list[int]) -> dict[int, list[object]]:
+    """Return what the jobs and their shares wait for. A wait ends before any execution begins."""
+    family = BatchJob.objects.filter(
+        Q(pk__in=job_ids) | Q(parent_job__in=job_ids, parent_step_name=None)
+    )
+    columns = ("id", "parent_job", "parent_step_name", "run_after", "awaited_event_names")
+    waits: dict[int, list[object]] = defaultdict(list)
+    for pk, parent, child_step, until, names in sorted(family.values_list(*columns)):
+        if until or names:
+            # By their places, since a name may hold a secret.
+            waits[parent if parent and not child_step else pk].append((until, sorted(names or ())))
+    return waits
 
 
 @dataclass(frozen=True)
@@ -158,7 +178,6 @@ THROTTLE = Action(
     ),
     form=SpeedForm,
 )
-
 WAKE = Action(
     "wake",
     pgettext_lazy("job action", "Wake"),

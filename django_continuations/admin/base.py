@@ -81,9 +81,6 @@ class BaseJobAdmin(ModelAdmin):
             if issubclass(job_type, self.model) and self.has_start_permission(request, job_type)
         ]
 
-    def may(self, request: HttpRequest, verb: str, job: BatchJob) -> bool:
-        return bool(getattr(self, f"has_{verb}_permission")(request, job))
-
     def find_job(self, request: HttpRequest, object_id: str) -> BatchJob:
         """Return a job that this user may see."""
         pk = queries.as_id(object_id) or 0
