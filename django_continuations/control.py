@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django_continuations import outputs
+from django_continuations import masking, outputs
 from django_continuations.execution import dry_run, inline, runner
 from django_continuations.models import BatchJob, BatchJobExecution
 from django_continuations.models.job import counts_of
@@ -32,14 +32,14 @@ def as_dict(job: BatchJob) -> dict[str, Any]:
         "id": job.pk,
         "type": job.type,
         "status": str(job.status),
-        "step": job.current_step,
+        "step": masking.masked(job, job.current_step),
         "progress": {
             "done": progress.done,
             "total": progress.total,
             "fraction": progress.fraction,
             "seconds_left": None if progress.eta is None else progress.eta.total_seconds(),
         },
-        "counts": counts_of(job),
+        "counts": masking.counts(job, counts_of(job)),
         "skipped": job.skipped_events().count(),
         "files": list(outputs.finished(job)),
     }

@@ -7,7 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from django.core.files.base import File
-from django.utils import timezone
+from django.utils import dateformat, timezone
 from django.utils.formats import number_format
 from django.utils.text import capfirst, get_text_list
 from django.utils.translation import gettext as _
@@ -62,6 +62,16 @@ def duration(length: timedelta, depth: int = 2) -> str:
     while not units[0][0]:
         del units[0]
     return " ".join(unit % amount for amount, unit in units[:depth] if amount)
+
+
+def moment(at: datetime | None) -> str:
+    if at is None:
+        return ""
+    return dateformat.format(timezone.localtime(at) if at.tzinfo else at, "Y-m-d H:i:s T")
+
+
+def speed(fraction: float) -> str:
+    return f"{fraction * 100:g}%"
 
 
 def percent(progress: Progress) -> int:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -98,6 +99,14 @@ def masked(job: "BatchJob", value: Any) -> Any:
 def scrubbed(job: "BatchJob", text: str) -> str:
     """Return free text, such as an error's message, less the job's sensitive values."""
     return _scrub(text, _secrets(job))
+
+
+def counts(job: "BatchJob", tallies: Mapping[str, int]) -> dict[str, int]:
+    """Return a job's tallies under names that are safe to show. A number is no secret."""
+    totals: Counter[str] = Counter()
+    for name, count in tallies.items():
+        totals[scrubbed(job, name)] += count
+    return dict(totals)
 
 
 def note_secrets(job: "BatchJob") -> None:

@@ -5,8 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property
+from typing import Any
 
-from django.db.models import BigIntegerField, Case, Count, Exists, F, OuterRef, Q, Subquery, When
+from django.db.models import (
+    BigIntegerField,
+    Case,
+    Count,
+    Exists,
+    F,
+    OuterRef,
+    Q,
+    QuerySet,
+    Subquery,
+    When,
+)
 from django.db.models.functions import Coalesce
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext, pgettext
@@ -226,6 +238,14 @@ def ancestors_of_running_jobs() -> set[int]:
     running = queries.newest(BatchJob.objects.all(), "status", Status.RUNNING)
     paths = ["__".join(["parent_job"] * depth) for depth in range(1, GENERATIONS + 1)]
     return {pk for row in running.values_list(*paths)[: queries.COUNT_LIMIT] for pk in row if pk}
+
+
+def with_status(jobs: QuerySet[Any], status: str, ancestors: set[int]) -> QuerySet[Any]:
+    """Filter by the status on show, by which a job is running while its shares or children are."""
+    if status == Status.RUNNING and ancestors:
+        return jobs.filter(Q(status=status) | Q(status=Status.ENQUEUED, pk__in=ancestors))
+    jobs = queries.newest(jobs, "status", status)
+    return jobs.exclude(pk__in=ancestors) if status == Status.ENQUEUED else jobs
 
 
 def _shares_of(jobs: Sequence[BatchJob]) -> Q:

@@ -7,26 +7,20 @@ from django.template.loader import render_to_string
 from django.utils.translation import gettext_lazy as _
 
 
-@admin.display(description=_("job"))
-def description(job: Any) -> str:
-    return _render("description", job)
+def _column(name: str, heading: Any) -> Any:
+    @admin.display(description=heading)
+    def cell(job: Any) -> str:
+        context = {"job": job, "summary": job._summary}
+        return render_to_string(f"django_continuations/cells/{name}.html", context)
+
+    # The admin makes the column's CSS class of it.
+    cell.__name__ = name
+    return cell
 
 
-@admin.display(description=_("status"))
-def badge(job: Any) -> str:
-    return _render("badge", job)
-
-
-@admin.display(description=_("step"))
-def position(job: Any) -> str:
-    return _render("position", job)
-
-
-@admin.display(description=_("last error or wait"))
-def remarks(job: Any) -> str:
-    return _render("remarks", job)
-
-
-def _render(name: str, job: Any) -> str:
-    context = {"job": job, "summary": job._summary}
-    return render_to_string(f"django_continuations/cells/{name}.html", context)
+COLUMNS = [
+    _column("description", _("job")),
+    _column("badge", _("status")),
+    _column("position", _("step")),
+    _column("remarks", _("last error or wait")),
+]

@@ -17,7 +17,12 @@ from django_continuations import display, queries, registry
 from django_continuations.admin import search
 from django_continuations.models import BatchJob, Status
 from django_continuations.recovery import liveness
-from django_continuations.summary import BULKY_COLUMNS, ancestors_of_running_jobs, summarize
+from django_continuations.summary import (
+    BULKY_COLUMNS,
+    ancestors_of_running_jobs,
+    summarize,
+    with_status,
+)
 
 STATUS_ORDER = (
     *(Status.FAILED, Status.RUNNING, Status.ENQUEUED),
@@ -90,14 +95,6 @@ class ParentFilter(SimpleListFilter):
         return queryset.filter(
             parent_job=queries.as_id(value) or 0, parent_step_index__isnull=False
         )
-
-
-def with_status(jobs: QuerySet[Any], status: str, ancestors: set[int]) -> QuerySet[Any]:
-    """Filter by the status on show, by which a job is running while its shares or children are."""
-    if status == Status.RUNNING and ancestors:
-        return jobs.filter(Q(status=status) | Q(status=Status.ENQUEUED, pk__in=ancestors))
-    jobs = queries.newest(jobs, "status", status)
-    return jobs.exclude(pk__in=ancestors) if status == Status.ENQUEUED else jobs
 
 
 class CappedPaginator(Paginator):  # type: ignore[type-arg]

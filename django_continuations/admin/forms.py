@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, pgettext_lazy
 
 from django_continuations import masking
-from django_continuations.forms import kinds
+from django_continuations.forms import fields, kinds
 from django_continuations.job import ContinuableJob
 from django_continuations.models import BatchJob
 from django_continuations.summary import summarize
@@ -77,7 +77,7 @@ class SpeedForm(ActionForm):
         field = forms.IntegerField(
             label=_("Percent of the time that it may work"),
             help_text=_("100 is full speed."),
-            initial=round(100 * (self.job.duty_cycle or 1)),
+            initial=max(round(100 * (self.job.duty_cycle or 1)), 1),
             min_value=1,
             max_value=100,
             widget=forms.TextInput({"inputmode": "numeric"}),
@@ -86,9 +86,10 @@ class SpeedForm(ActionForm):
 
 
 class EventForm(ActionForm):
-    value = forms.JSONField(
+    value = fields.AnyJsonField(
         label=pgettext_lazy("of an event", "Value"),
         help_text=gettext_lazy('In JSON, such as true, 42, "text" or null.'),
+        initial="null",
         required=False,
         widget=forms.Textarea({"rows": 3}),
     )

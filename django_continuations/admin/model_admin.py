@@ -35,7 +35,7 @@ class BatchJobAdmin(BaseJobAdmin):
     action_form = action_views.ChooseActionForm
     actions = ["resume", "pause", "cancel", "restart", "delete_selected"]
     change_list_template = "django_continuations/list.html"
-    list_display = [cells.description, cells.badge, cells.position, cells.remarks]
+    list_display = cells.COLUMNS
     list_filter = [
         changelist.StatusFilter,
         changelist.TypeFilter,
@@ -139,7 +139,7 @@ class BatchJobAdmin(BaseJobAdmin):
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        return pages.job_view(self, request, object_id, extra_context or {})
+        return pages.job_view(self, request, object_id, extra_context=extra_context or {})
 
     def history_view(
         self, request: HttpRequest, object_id: str, extra_context: Any = None

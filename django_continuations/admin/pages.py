@@ -1,6 +1,7 @@
 """The page of a job, and the page of one of its executions."""
 
 import logging
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -32,30 +33,39 @@ REQUESTS = (
 )
 
 
+def _finds_job(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """Give a view its job. A deleted one gets a page, which a live one can turn into."""
+
+    def wrapper(
+        admin: BaseJobAdmin, request: HttpRequest, object_id: str, **kwargs: Any
+    ) -> HttpResponse:
+        try:
+            job = admin.find_job(request, object_id)
+        except JobGoneError as error:
+            response = admin.render(request, "gone", {"title": _("No such job"), "reason": error})
+            response.status_code = 404
+            return response
+        return view(admin, request, job, **kwargs)
+
+    return wrapper
+
+
+@_finds_job
 def job_view(
-    admin: BaseJobAdmin, request: HttpRequest, object_id: str, extra_context: dict[str, Any]
+    admin: BaseJobAdmin, request: HttpRequest, job: BatchJob, extra_context: dict[str, Any]
 ) -> HttpResponse:
-    try:
-        job = admin.find_job(request, object_id)
-    except JobGoneError as error:
-        return _gone(admin, request, error)
     if request.method not in ("GET", "HEAD"):
         raise PermissionDenied
     (summary,) = summarize([job])
+    viewable = admin.get_queryset(request)
     context = {
         **_job_context(request, summary),
-        **_children_context(job, admin.get_queryset(request)),
+        **_children_context(job, viewable),
+        "steps": steps.step_rows(summary, viewable),
         **action_views.buttons(admin, request, summary),
         "start_links": start_views.start_again_links(admin, request, job),
     }
     return admin.render(request, "job", context | extra_context)
-
-
-def _gone(admin: BaseJobAdmin, request: HttpRequest, error: JobGoneError) -> HttpResponse:
-    """Answer with a page, which a live one that is open can turn into."""
-    response = admin.render(request, "gone", {"title": _("No such job"), "reason": str(error)})
-    response.status_code = 404
-    return response
 
 
 def _job_context(request: HttpRequest, summary: JobSummary) -> dict[str, Any]:
@@ -73,7 +83,6 @@ def _job_context(request: HttpRequest, summary: JobSummary) -> dict[str, Any]:
         "error_source": summary.error_source,
         "error": summary.error_source.error,
         "traceback": _traceback(job, summary.error_source.error),
-        "steps": steps.step_rows(summary),
         "first_started_at": history.reverse().values_list("started_at", flat=True).first(),
         "executions": executions,
         "execution_count": queries.count(history),
@@ -82,7 +91,7 @@ def _job_context(request: HttpRequest, summary: JobSummary) -> dict[str, Any]:
         "skips": queries.page(request.GET, "skips_before", skips, PAGE_SIZE, _past_skip),
         "skip_count": queries.count(skips),
         "events": _events(recent)[:PAGE_SIZE],
-        "counts": list(counts_of(job).items()),
+        "counts": list(masking.counts(job, counts_of(job)).items()),
         "report": None if job.dry_run_report is None else dry_run.report(job),
         "files": _files(job),
         **_log_context(request, job),
@@ -135,13 +144,10 @@ def _children_context(job: BatchJob, viewable: QuerySet[BatchJob]) -> dict[str, 
     }
 
 
+@_finds_job
 def execution_view(
-    admin: BaseJobAdmin, request: HttpRequest, object_id: str, execution_id: int
+    admin: BaseJobAdmin, request: HttpRequest, job: BatchJob, execution_id: int
 ) -> HttpResponse:
-    try:
-        job = admin.find_job(request, object_id)
-    except JobGoneError as error:
-        return _gone(admin, request, error)
     execution = timeline.executions(job.pk).filter(pk=execution_id).first()
     if execution is None:
         raise Http404(_("This job has no such execution."))

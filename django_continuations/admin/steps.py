@@ -81,7 +81,7 @@ class WorkingTime:
         return total, is_lower_bound
 
 
-def step_rows(summary: JobSummary) -> list[StepRow]:
+def step_rows(summary: JobSummary, viewable: QuerySet[BatchJob]) -> list[StepRow]:
     job, work = summary.job, WorkingTime(summary)
     ends = _latest(job.pk, EventKind.STEP_COMPLETED)
     restarts = [at for _name, at in _latest(job.pk, EventKind.RESTARTED).values()]
@@ -103,21 +103,23 @@ def step_rows(summary: JobSummary) -> list[StepRow]:
     if job.status == Status.SUCCEEDED or job.is_share:
         return rows
 
-    phase, plan = _plan(job)
+    phase, plan = _plan(job, viewable)
     if any(plan.get(each.number - 1) != each.name for each in rows):
         return rows
     coming = [index for index in range(reached, reached + SHOWN) if index in plan]
     return rows + [StepRow(index + 1, plan[index], phase) for index in coming]
 
 
-def _plan(job: BatchJob) -> tuple[str, dict[int, str]]:
+def _plan(job: BatchJob, viewable: QuerySet[BatchJob]) -> tuple[str, dict[int, str]]:
     if isinstance(job, ContinuableJob) and type(job).perform is ContinuableJob.perform:
         return "coming", dict(enumerate(job.steps))
     peers = queries.newest(BatchJob.objects.all(), "type", job.type)
     columns = ("id", "status", "parent_job")
     recent = peers.values_list(*columns)[:PEERS_READ]
     succeeded = [pk for pk, status, parent in recent if status == Status.SUCCEEDED and not parent]
-    peer = BatchJob.objects.filter(pk=max(succeeded, default=0)).defer(*BULKY_COLUMNS).first()
+    # A step's name may hold a job's data. No job is number 0, which keeps the query.
+    seen = viewable.filter(pk__in=[0, *succeeded]).order_by(queries.newest_sorted())
+    peer = seen.defer(*BULKY_COLUMNS).first()
     ends = _latest(peer.pk if peer else 0, EventKind.STEP_COMPLETED)
     return "expected", {
         index: masking.scrubbed(peer, name)

@@ -129,7 +129,9 @@ class ArgumentsForm(forms.Form):
         self.asked_again.add(name)
 
     def _hint(self, name: str, text: str) -> None:
-        self.fields[name].help_text = f"{self._hints[name]} {escape(text)}".strip()
+        # A bound field keeps its own copy.
+        help_text = f"{self._hints[name]} {escape(text)}".strip()
+        self.fields[name].help_text = self[name].help_text = help_text
 
     def _fill_in(self, job: "BatchJob") -> None:
         shown = masking.masked(job, job.arguments)

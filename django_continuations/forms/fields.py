@@ -1,5 +1,6 @@
 """Form fields that read one value from text, and refuse what they would have to guess at."""
 
+import json
 import re
 from collections.abc import Iterable
 from datetime import time, timedelta
@@ -64,6 +65,19 @@ class BytesField(TextField):
 
     def prepare_value(self, value: Any) -> Any:
         return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+class AnyJsonField(forms.Field):
+    """Django's own makes text a subclass of str, which can't be stored, and takes [] for empty."""
+
+    def clean(self, value: Any) -> Any:
+        if not (value or self.required):
+            return None
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError) as error:
+            text = _("The value is not JSON: %s. Text needs double quotes.")
+            raise ValidationError(text % error, "invalid") from None
 
 
 class IntegerField(forms.IntegerField):

@@ -3,6 +3,7 @@
 import json
 import math
 from base64 import b64encode
+from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta
 from enum import Enum
 from typing import Any
@@ -32,7 +33,7 @@ def summary(job: BatchJob) -> dict[str, Any]:
             **_pick(progress, "done", "total", "is_estimate", "fraction"),
             "eta": None if progress.eta is None else progress.eta.total_seconds(),
         },
-        "counts": {masking.scrubbed(job, name): n for name, n in counts_of(job).items()},
+        "counts": masking.counts(job, counts_of(job)),
         "latest_execution": latest and _execution(job, latest, latest.error),
     }
 
@@ -46,7 +47,7 @@ def details(job: BatchJob, *, limit: int | None = None) -> dict[str, Any]:
     for execution in executions:
         vars(execution)["endings"] = endings.get(execution.pk, [])
     events = _latest(BatchJobEvent.objects.defer("state"), job, limit)
-    shares = job.share_jobs.filter(parent_step_name=None)
+    shares = job.share_jobs.filter(parent_step_name=None).order_by("id")
     return {
         **summary(job),
         "executions": [_execution(job, each, errors.get(each.pk)) for each in executions],
@@ -55,16 +56,17 @@ def details(job: BatchJob, *, limit: int | None = None) -> dict[str, Any]:
             {**_masked(job, event, "step", "message"), "key": masking.masked(job, event.cursor)}
             for event in job.skipped_events().defer("state")[:limit]
         ],
-        "shares": list(shares.order_by("id").values("id", "share_step", "share_index", "status")),
-        "children": list(child_jobs(job)[:limit]),
-        "dry_run": None if job.dry_run_report is None else _dry_run(dry_run.report(job)),
+        "shares": _rows(job, shares.values("id", "share_step", "share_index", "status")),
+        "children": _rows(job, child_jobs(job)[:limit]),
+        "dry_run": None if job.dry_run_report is None else _dry_run(job),
     }
 
 
-def _dry_run(report: dry_run.Report) -> dict[str, Any]:
+def _dry_run(job: BatchJob) -> dict[str, Any]:
+    report = dry_run.report(job)
     return {
         "tables": [each._asdict() for each in report.tables],
-        "changes": [each._asdict() for each in report.changes],
+        "changes": _rows(job, (each._asdict() for each in report.changes)),
     }
 
 
@@ -110,6 +112,10 @@ def _pick(record: object, *names: str) -> dict[str, Any]:
 
 def _masked(job: BatchJob, record: object, *names: str) -> dict[str, Any]:
     return {name: masking.masked(job, getattr(record, name)) for name in names}
+
+
+def _rows(job: BatchJob, rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [{name: masking.masked(job, value) for name, value in row.items()} for row in rows]
 
 
 def to_json(value: Any) -> str:

@@ -5,11 +5,9 @@ import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any
 
 from django.core.management.base import OutputWrapper
-from django.utils import timezone
 from tqdm import tqdm
 
 logger = logging.getLogger("django_continuations")
@@ -25,12 +23,6 @@ def line(value: object) -> str:
 
 def lines(text: str) -> str:
     return "\n".join(map(line, text.split("\n")))
-
-
-def moment(value: datetime | None) -> str:
-    if value is None:
-        return ""
-    return f"{timezone.localtime(value) if timezone.is_aware(value) else value:%Y-%m-%d %H:%M:%S}"
 
 
 def tallies(counts: Mapping[str, int]) -> str:

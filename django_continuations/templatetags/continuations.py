@@ -24,13 +24,14 @@ def progress_context(job: BatchJob) -> dict[str, Any]:
     progress, has_succeeded = summary.progress, job.status == Status.SUCCEEDED
     percent = display.percent(progress) if progress.total is not None else None
     is_going = job.status in (Status.ENQUEUED, Status.RUNNING)
+    counts = masking.counts(job, counts_of(job))
     return {
         "job": job,
         "summary": summary,
         # Without a number, the bar shows that something is under way.
         "percent": 100 if has_succeeded else percent if is_going else percent or 0,
         "amount_done": display.amount_done(progress),
-        "counts": [(name, display.number(count)) for name, count in counts_of(job).items()],
+        "counts": [(name, display.number(count)) for name, count in counts.items()],
         "file_fault": _file_fault(summary),
         "file_names": list(outputs.finished(job)) if has_succeeded else [],
         "interval": None if summary.has_ended else BUSY_INTERVAL if is_going else IDLE_INTERVAL,

@@ -7,7 +7,6 @@ from datetime import datetime
 from urllib.parse import urlencode
 
 from django import template
-from django.template.defaultfilters import date
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
@@ -20,12 +19,13 @@ register = template.Library()
 register.filter("amount_done", display.amount_done)
 register.filter("duration", display.duration)
 register.filter("job_title", display.title)
+register.filter("moment", display.moment)
 register.filter("number", display.number)
 register.filter("pairs", display.pairs)
 register.filter("percent", display.percent)
 register.filter("reason", display.reason)
 register.filter("shorten", display.shorten)
-register.filter("type_name", display.type_name)
+register.filter("speed", display.speed)
 
 
 @register.simple_tag(takes_context=True)
@@ -51,13 +51,9 @@ def scrubbed(text: str, job: BatchJob) -> str:
     return masking.scrubbed(job, text)
 
 
-@register.filter(expects_localtime=True)
-def moment(at: datetime) -> str:
-    return date(at, "Y-m-d H:i:s T")
-
-
-@register.filter(expects_localtime=True)
+@register.filter
 def ago(at: datetime) -> str:
     age = timezone.now() - at
     text = _("just now") if age.total_seconds() < 10 else _("%s ago") % display.duration(age, 1)
-    return format_html('<time datetime="{}" title="{}">{}</time>', at.isoformat(), moment(at), text)
+    markup = '<time datetime="{}" title="{}">{}</time>'
+    return format_html(markup, at.isoformat(), display.moment(at), text)

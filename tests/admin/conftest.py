@@ -2,6 +2,10 @@ import pytest
 from django.contrib.auth.models import Permission
 from django.test import Client
 
+from tests.steps.jobs import define
+
+__all__ = ["define"]
+
 
 @pytest.fixture
 def staff(django_user_model, transactional_db):

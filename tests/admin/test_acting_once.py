@@ -1,37 +1,26 @@
 """A form acts once, and only on the job as it showed it."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from django.db import connections
-from django.test import Client
 from django.utils import timezone
 
 from django_continuations.admin import submissions
 from django_continuations.models import BatchJob, FormSubmission
-from tests.admin.visiting import LIST, act, confirm, job_that_is, said, start_url, status_of, url
+from tests.admin.visiting import (
+    LIST,
+    act,
+    at_once,
+    confirm,
+    job_that_is,
+    said,
+    start_url,
+    status_of,
+    url,
+)
 from tests.testapp.jobs.watched import WatchedEcho, WatchedForm
 
 pytestmark = pytest.mark.django_db(transaction=True)
-
-
-def at_once(client, questions):
-    """Confirm each question from a thread of its own, and return the responses."""
-    barrier = threading.Barrier(len(questions))
-
-    def send(question):
-        twin = Client()
-        twin.cookies.load({"sessionid": client.cookies["sessionid"].value})
-        barrier.wait()
-        try:
-            return confirm(twin, question)
-        finally:
-            connections.close_all()
-
-    with ThreadPoolExecutor(len(questions)) as pool:
-        return list(pool.map(send, questions))
 
 
 def test_one_start_form_sent_at_once_starts_one_job_and_leads_each_sender_to_it(admin_client):

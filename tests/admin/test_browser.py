@@ -112,7 +112,7 @@ def test_a_hung_job_is_cancelled_by_force(admin_page, workers):
 
     admin_page.goto(url(job))
     admin_page.get_by_role("link", name="Cancel…").click()
-    press(admin_page, "Cancel")
+    press(admin_page, "Yes, cancel the job")
     expect(admin_page.locator("#status")).to_have_text("Cancelling")
     admin_page.get_by_role("link", name="Force cancel").click()
     press(admin_page, "Force cancel")
@@ -154,7 +154,7 @@ def test_each_permission_shows_its_own_controls(page, staff):
     expect(controls).to_have_text(["Resume", "Set speed…", "Restart…", "Cancel…"])
     page.get_by_role("link", name="Cancel…").click()
     assert status_of(job) == "failed"
-    press(page, "Cancel")
+    press(page, "Yes, cancel the job")
     expect(controls).to_have_text(["Restart…"])
 
     log_in(page, staff("view_batchjob", "delete_batchjob"))
@@ -354,7 +354,7 @@ def test_filters_last_and_a_ticked_job_that_leaves_them_is_still_acted_on(admin_
 
     page.locator("[name=action]").select_option("cancel")
     page.locator("[name=index]").click()
-    press(page, "Cancel")
+    press(page, "Yes, cancel the jobs")
 
     expect(page.locator(".messagelist")).to_have_text("Cancelled 2 jobs.")
     assert [status_of(job) for job in (*jobs, old)] == ["cancelled", "cancelled", "enqueued"]

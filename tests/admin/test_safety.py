@@ -65,6 +65,16 @@ def test_a_types_own_permissions_reach_its_jobs_and_no_others(staff):
     assert client.post(url(report, "delete"), {"post": "yes"}).status_code == 403
 
 
+def test_steps_are_expected_only_from_a_job_that_the_user_may_see(staff, admin_client):
+    other = run(WatchedEcho, "of another")
+    BatchJob.objects.update(status="succeeded")
+    client = staff("add_watchedecho")
+    own = client.post(start_url(WatchedEcho)).url
+
+    assert other.completed_steps[0] in text(admin_client.get(own), "steps")
+    assert "another" not in client.get(own).text
+
+
 @pytest.mark.parametrize("action", [*CHANGES, "delete"])
 def test_a_viewer_can_change_nothing(staff, action):
     job, client = job_that_is("failed"), staff("view_batchjob")
@@ -177,6 +187,7 @@ def test_the_start_form_never_sends_a_sensitive_value_back(admin_client):
 
     assert "The job was not started." in response.text
     assert "hush" not in response.text
+    assert "can't be kept on the page. Api token Leave it empty" in text(response)
 
 
 def test_no_page_has_inline_script_or_style(admin_client):

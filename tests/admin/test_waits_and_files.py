@@ -1,13 +1,27 @@
 """Events, child jobs and files, on a job's page."""
 
+import json
 import re
+from datetime import timedelta
 
 import pytest
 from django.core.files.base import ContentFile
 
-from django_continuations.models import BatchJob
+from django_continuations.models import BatchJob, SentEvent
 from django_continuations.testing import run_enqueued_jobs
-from tests.admin.visiting import LIST, buttons, confirm, listed, run, said, status_of, text, url
+from tests.admin.visiting import (
+    LIST,
+    act,
+    at_once,
+    buttons,
+    confirm,
+    listed,
+    run,
+    said,
+    status_of,
+    text,
+    url,
+)
 from tests.testapp.jobs.watched import WatchedApproval, WatchedEcho, WatchedExport, WatchedParent
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -35,9 +49,7 @@ def test_the_awaited_event_is_named_and_can_be_sent_with_a_value(admin_client):
     form = admin_client.get(url(job, "send_event"))
     assert "hush" not in page.text + form.text
 
-    assert "Enter a valid JSON." in text(
-        confirm(admin_client, form, name="<ok>********", value="x")
-    )
+    assert "not JSON" in text(confirm(admin_client, form, name="<ok>********", value="x"))
     confirm(admin_client, form, name="<ok>********", value='{"amount": 5}')
 
     assert "Event sent <ok>******** admin" in text(admin_client.get(url(job)), "requests")
@@ -57,6 +69,51 @@ def test_a_form_answers_only_the_wait_that_it_showed(admin_client):
 
     assert job.events.filter(kind="event_sent").count() == 1
     assert "has changed since the page showed it" in said(responses[-1])[-1]
+
+
+def test_two_tabs_answer_a_wait_once_even_before_a_worker_takes_the_job(admin_client):
+    job = waiting(WatchedApproval)
+
+    at_once(admin_client, [admin_client.get(url(job, "send_event")) for _ in "ab"], name="approved")
+
+    assert job.events.filter(kind="event_sent").count() == 1
+
+
+def test_a_form_does_not_answer_the_next_wait_of_a_share(admin_client, define):
+    def perform(self):
+        @self.step(partitions=2)
+        def ask(step):
+            for number in step.iterate(range(4)):
+                if number < 2:
+                    step.wait_for_event("approved")
+
+    job = waiting(define(perform))
+    run_enqueued_jobs()
+    form, other_tab = (admin_client.get(url(job, "send_event")) for _ in range(2))
+    confirm(admin_client, form, name="approved")
+    run_enqueued_jobs()
+
+    assert "has changed since" in said(confirm(admin_client, other_tab, name="approved"))[-1]
+    assert job.events.filter(kind="event_sent").count() == 1
+
+
+def test_waking_from_a_second_tab_does_not_skip_the_next_wait(admin_client):
+    job = WatchedEcho.using(run_after=timedelta(hours=1)).enqueue()
+
+    for form in [admin_client.get(url(job, "wake")) for _ in range(2)]:
+        confirm(admin_client, form)
+
+    assert job.events.filter(kind="woken").count() == 1
+    assert not BatchJob.objects.get().wake_is_pending
+
+
+@pytest.mark.parametrize("value", ['"yes"', '""', "[]", "false", "null"])
+def test_the_job_gets_the_value_that_was_typed(admin_client, value):
+    job = waiting(WatchedApproval)
+
+    confirm(admin_client, admin_client.get(url(job, "send_event")), name="approved", value=value)
+
+    assert json.dumps(SentEvent.objects.get().value) == value
 
 
 def test_a_viewer_can_neither_send_nor_wake(staff):
@@ -100,6 +157,20 @@ def test_a_child_leads_to_its_parent_and_offers_what_may_be_asked_of_it(admin_cl
     assert buttons(page) == ["resume"]
     assert status_of(failed) == "enqueued"
     assert buttons(admin_client.get(url(asking))) == ["send_event"]
+
+
+def test_resuming_a_child_takes_the_permission_for_the_parent_that_it_may_resume(staff):
+    job, client = parent_of_three(), staff("change_watchedecho")
+    failed = WatchedEcho.objects.get()
+    job.pause()
+
+    assert buttons(client.get(url(failed))) == []
+    assert client.post(url(failed, "resume")).status_code == 403
+    act(client, "resume", [failed], f"?parent={job.pk}")
+    assert status_of(job) == "paused"
+
+    staff("change_watchedecho", "change_watchedparent").post(url(failed, "resume"))
+    assert status_of(job) == "enqueued"
 
 
 def test_files_are_for_those_who_may_view_the_job_unless_they_are_secrets(staff):

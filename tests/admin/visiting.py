@@ -1,9 +1,13 @@
 """Addresses, jobs in each state, and a reader for pages."""
 
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from html import unescape
 
 from django.contrib.messages import get_messages
+from django.db import connections
+from django.test import Client
 from django.utils.html import strip_tags
 
 from django_continuations.models import BatchJob
@@ -71,6 +75,23 @@ def confirm(client, question, **fields):
     for name, value in re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form):
         data.setdefault(name, []).append(value)
     return client.post(question.wsgi_request.get_full_path(), data | fields)
+
+
+def at_once(client, questions, **fields):
+    """Confirm each question from a thread of its own, and return the responses."""
+    barrier = threading.Barrier(len(questions))
+
+    def send(question):
+        twin = Client()
+        twin.cookies.load({"sessionid": client.cookies["sessionid"].value})
+        barrier.wait()
+        try:
+            return confirm(twin, question, **fields)
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(len(questions)) as pool:
+        return list(pool.map(send, questions))
 
 
 def said(response):

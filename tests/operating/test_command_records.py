@@ -1,16 +1,21 @@
 import json
 from datetime import date, timedelta
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
+from django.core.files.base import ContentFile
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_continuations import health
 from django_continuations.models import BatchJob
+from django_continuations.recovery import takeover
 from django_continuations.testing import run_enqueued_jobs
+from tests.admin.visiting import job_with_a_running_share
 from tests.support.waiting import wait_until
 from tests.testapp.jobs.operated import OperatedCount, OperatedInvoice, OperatedSkipper
+from tests.testapp.jobs.watched import WatchedExport, WatchedReport
 from tests.testapp.models import Trace
 
 pytestmark = pytest.mark.usefixtures("transactional_db")
@@ -242,3 +247,31 @@ def test_show_lists_child_jobs_apart_from_shares(command, define):
     ]
     assert "Child jobs:" in command("show", job.pk).out
     assert "Child of:" in command("show", child.pk).out
+
+
+def test_list_filters_by_the_status_that_it_shows(command, monkeypatch):
+    job = job_with_a_running_share(monkeypatch)
+
+    assert f"{job.type}  running" in command("list", "--status", "running").out
+    assert command("list", "--status", "enqueued", "--status", "paused").out == "No jobs.\n"
+
+
+def test_wait_says_what_holds_the_job_and_leaves_it_alone_on_ctrl_c(command, monkeypatch):
+    job = WatchedReport.enqueue()
+    monkeypatch.setattr(takeover, "recover_family", Mock(side_effect=KeyboardInterrupt))
+
+    result = command("wait", job.pk)
+
+    assert result.status == 130
+    assert result.err.startswith("Waiting for a worker.")
+    assert f"Stopped waiting. {job} is enqueued." in result.err
+    assert "resume" not in result.err
+
+
+def test_show_names_the_output_files_and_the_time_zone(command, settings):
+    settings.TIME_ZONE = "Asia/Tokyo"
+
+    shown = command("show", WatchedExport.run_now(ContentFile(b"a", "in.csv")).job_id).out
+
+    assert "Output files: page.html" in " ".join(shown.split())
+    assert " JST" in shown

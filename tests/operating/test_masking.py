@@ -5,12 +5,14 @@ from traceback import format_exception
 from uuid import uuid4
 
 import pytest
+from django.template import Context, Template
 from django.views.debug import SafeExceptionReporterFilter
 
 from django_continuations import masking, signals
 from django_continuations.masking import MASK
 from django_continuations.models import BatchJob
 from tests.testapp.jobs.operated import OperatedLogin
+from tests.testapp.models import Row
 
 pytestmark = pytest.mark.usefixtures("transactional_db")
 
@@ -63,6 +65,37 @@ def test_the_command_shows_no_secret_even_once_the_class_is_gone(command, job_ty
         assert MASK in result.out + result.err
         assert not leaks(result.out + result.err)
     assert job.arguments["phrase"] == PHRASE
+
+
+def test_the_names_of_steps_and_counts_show_no_secret(command, define):
+    Row.objects.create(value=1)
+    child = define(lambda self: self.step(lambda: None, name="nothing"), supports_dry_run=True)
+
+    def perform(self, api_token: str):
+        @self.step(each=Row.objects.all(), save=["hits"], name=f"save {api_token}")
+        def save(row, step):
+            row.hits += 1
+            step.count(f"seen by {api_token}")
+
+        self.step(lambda step: step.enqueue(child), name=f"start {api_token}")
+
+        @self.step(partitions=2, name=f"share {api_token}")
+        def share(step):
+            for number in step.iterate(range(2)):
+                raise ValueError(number)
+
+    execution = define(perform, supports_dry_run=True).using(dry_run=True).run_now(TOKEN)
+    job = BatchJob.objects.get(pk=execution.job_id)
+
+    for shown in (
+        command("show", job.pk).out,
+        command("show", job.pk, "--json").out,
+        command("restart", job.pk, "--from-step", "save tok+zebu").err,
+        str(job.as_dict()),
+        Template("{% load continuations %}{% job_progress job %}").render(Context({"job": job})),
+    ):
+        assert MASK in shown
+        assert not leaks(shown)
 
 
 def test_a_secret_without_its_name_is_not_echoed(command):

@@ -1,15 +1,16 @@
 """Subcommands that change what a job does next."""
 
-import json
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.core.management.base import CommandError
 
-from django_continuations import control
+from django_continuations import control, display, masking
 from django_continuations.exceptions import InvalidTransitionError, InvalidValueError
+from django_continuations.forms.fields import AnyJsonField
 from django_continuations.management import inputs
 from django_continuations.management.base import (
     ID,
@@ -97,7 +98,7 @@ def _percentage(text: str) -> float:
 def throttle(out: Terminal, *, id: int, fraction: float, **options: Any) -> None:
     job = inputs.job(id)
     control.throttle(job, fraction, actor())
-    out.say(f"{job} may work for {fraction * 100:g}% of the time.")
+    out.say(f"{job} may work for {display.speed(fraction)} of the time.")
 
 
 @subcommand("wake", "End a job's timed wait now.", IDS)
@@ -114,12 +115,10 @@ def wake(out: Terminal, *, ids: list[int], **options: Any) -> None:
 )
 def send(out: Terminal, *, id: int, name: str, value: str | None, **options: Any) -> None:
     try:
-        parsed = None if value is None else json.loads(value)
-    except (ValueError, RecursionError) as error:
-        hint = """Text needs its own quotes, as in '"yes"'."""
-        raise stop(f"The value is not JSON: {error}. {hint}", Exit.USAGE) from None
-    try:
+        parsed = None if value is None else AnyJsonField().clean(value)
         _each(out, [id], lambda job: control.send_event(job, name, parsed, actor()))
+    except ValidationError as error:
+        raise stop(f"""{error.message} In a shell, write '"yes"'.""", Exit.USAGE) from None
     except InvalidValueError as error:
         raise stop(error, Exit.USAGE) from None
 
@@ -128,11 +127,12 @@ def _each(out: Terminal, ids: list[int], act: Callable[[BatchJob], None]) -> Non
     """Act on every job that allows it, and then report the others."""
     refusals = []
     for pk in dict.fromkeys(ids):
+        job = None
         try:
             job = inputs.job(pk)
             act(job)
             out.say(status_line(job))
         except (CommandError, InvalidTransitionError, BatchJob.DoesNotExist) as error:
-            refusals.append(str(error))
+            refusals.append(masking.scrubbed(job, str(error)) if job else str(error))
     if refusals:
         raise stop("\n".join(refusals))

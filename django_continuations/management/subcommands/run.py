@@ -11,18 +11,20 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from django_continuations import masking
+from django_continuations import display, masking
 from django_continuations.exceptions import suggestion
 from django_continuations.execution.context import handling
 from django_continuations.forms import kinds
 from django_continuations.management import inputs, serializers, terminal
 from django_continuations.management.base import ID, JSON, Exit, argument, flag, stop, subcommand
 from django_continuations.management.progress import Follower
-from django_continuations.management.subcommands.show import dry_run_text
+from django_continuations.management.subcommands.show import dry_run_text, status_line
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob, BatchJobExecution, Status
 from django_continuations.recovery import takeover
 from django_continuations.starter import Job, Starter
+from django_continuations.summary import summarize
+from django_continuations.transitions.children import GOING
 
 WAIT_POLL_SECONDS = 0.25
 
@@ -58,14 +60,19 @@ def run(
 @subcommand("wait", f"Wait until a job has ended or is paused. {OUTCOMES}", ID)
 def wait(out: Terminal, *, id: int, **options: Any) -> None:
     job, follower = inputs.job(id), Follower(out, id)
+    (summary,) = summarize([job])
+    if (hindrance := f"{summary.note} {summary.warning}".strip()) and not out.is_quiet:
+        out.note(hindrance)
     with suppress(KeyboardInterrupt), follower.following():
-        while job.status in (Status.ENQUEUED, Status.RUNNING):
+        while job.status in GOING:
             follower.catch_up(job)
             time.sleep(WAIT_POLL_SECONDS)
             # With no worker to notice, a dead job would read as running for ever.
             takeover.recover_family(job)
             job = inputs.job(id)
         follower.catch_up(job)
+    if job.status in GOING:
+        raise stop(f"Stopped waiting. {status_line(job)}", Exit.INTERRUPTED)
     _report(out, job)
 
 
@@ -111,7 +118,7 @@ def enqueue(
     elif job.created_at < asked_at:
         out.say(f"{job} already exists for {once_per!r}, and is {job.status}.")
     else:
-        later = f", to run after {terminal.moment(job.run_after)}" if job.run_after else ""
+        later = f", to run after {display.moment(job.run_after)}" if job.run_after else ""
         out.say(f"Enqueued {job} on {job.queue_name!r}{later}.")
 
 
@@ -122,11 +129,9 @@ def _starter(job_type: type[Job], once_per: str | None, **options: Any) -> Start
 
 
 def _time_or_wait(text: str) -> datetime | timedelta:
-    # "14:30" would be read as minutes and seconds, which is not what it looks like.
-    if str(text).count(":") != 1 or "-" in str(text):
-        with suppress(ValidationError):
-            value: datetime | timedelta = kinds.field_for(timedelta | datetime).clean(str(text))
-            return value
+    with suppress(ValidationError):
+        value: datetime | timedelta = kinds.field_for(timedelta | datetime).clean(str(text))
+        return value
     raise stop(
         "--run-after takes a time such as 2027-01-31T14:30, or a wait in seconds or as "
         f"hours:minutes:seconds, not {text!r}.",

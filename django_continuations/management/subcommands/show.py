@@ -2,16 +2,23 @@
 
 import json as json_module
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from textwrap import indent
 from typing import Any
 
-from django_continuations import display, masking
+from django_continuations import display, masking, outputs
 from django_continuations.execution import dry_run
 from django_continuations.management import inputs, serializers, terminal
 from django_continuations.management.base import ID, JSON, argument, subcommand, whole_number
-from django_continuations.management.terminal import Terminal, moment
+from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob, Status
-from django_continuations.summary import JobSummary, summarize
+from django_continuations.summary import (
+    JobSummary,
+    ancestors_of_running_jobs,
+    summarize,
+    with_status,
+)
 
 HISTORY_ROWS = 20
 SUMMARIES_AT_ONCE = 500
@@ -38,13 +45,16 @@ def list_jobs(
     json: bool,
     **options: Any,
 ) -> None:
-    jobs = BatchJob.objects.filter(parent_job=None).order_by("-id")
+    jobs = BatchJob.objects.filter(parent_job=None)
     if status:
-        jobs = jobs.filter(status__in=[status] if isinstance(status, str) else status)
+        ancestors = ancestors_of_running_jobs()
+        statuses = [status] if isinstance(status, str) else status
+        jobs = reduce(or_, (with_status(jobs, each, ancestors) for each in statuses))
     if type is not None:
         jobs = jobs.filter(type=inputs.stored_type(type))
     if queue is not None:
         jobs = jobs.filter(queue_name=queue)
+    jobs = jobs.order_by("-id")
     found = list(jobs[: limit + 1] if limit else jobs)
     shown = found[: limit or None]
     if json:
@@ -79,7 +89,7 @@ def dry_run_text(job: BatchJob) -> str:
         return "A real run would have written no rows."
     tables = [["TABLE", "INSERTED", "UPDATED", "DELETED"], *report.tables]
     text = f"A real run would have written:\n{terminal.table(tables, '  ')}"
-    changes = [["STEP", "ITEM", "FIELD", "OLD", "NEW"], *report.changes]
+    changes = [["STEP", "ITEM", "FIELD", "OLD", "NEW"], *masking.masked(job, report.changes)]
     return f"{text}\nFor example:\n{terminal.table(changes, '  ')}" if report.changes else text
 
 
@@ -93,7 +103,7 @@ def _rows(jobs: list[BatchJob]) -> Iterator[list[object]]:
                 summary.label.lower(),
                 masking.scrubbed(job, job.current_step or ""),
                 _progress(summary),
-                moment(job.created_at),
+                display.moment(job.created_at),
                 _cell(masking.scrubbed(job, str(error))) if error else summary.note,
             ]
 
@@ -113,16 +123,17 @@ def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
         "Step": shown["current_step"],
         "Cursor": _value(shown["cursor"], VALUE_LENGTH),
         "Progress": _progress(summary),
-        "Throttle": job.duty_cycle and f"{job.duty_cycle * 100:g}%",
+        "Throttle": job.duty_cycle and display.speed(job.duty_cycle),
         "Counts": terminal.tallies(shown["counts"]),
         "Finished steps": ", ".join(shown["completed_steps"]),
         "Arguments": _value(shown["arguments"] or None, VALUE_LENGTH),
         "State": _value(shown["state"] or None, VALUE_LENGTH),
+        "Output files": masking.scrubbed(job, ", ".join(outputs.finished(job))),
         "Queue": job.queue_name,
         "Started by": job.started_by,
-        "Created": moment(job.created_at),
-        "Run after": moment(job.run_after),
-        "Finished": moment(job.finished_at),
+        "Created": display.moment(job.created_at),
+        "Times out" if job.awaited_event_names else "Run after": display.moment(job.run_after),
+        "Finished": display.moment(job.finished_at),
         "Resumptions": job.resumptions,
     }
     yield terminal.table((f"{name}:", fact) for name, fact in facts.items() if fact)
@@ -140,7 +151,7 @@ def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
         [
             [
                 each["id"],
-                moment(each["started_at"]),
+                display.moment(each["started_at"]),
                 each["outcome"],
                 each["reason"],
                 f"{each['hostname']}:{each['pid']}",
@@ -154,7 +165,7 @@ def _sections(job: BatchJob, shown: dict[str, Any]) -> Iterator[str]:
         job.events.count(),
         [
             [
-                moment(each["created_at"]),
+                display.moment(each["created_at"]),
                 each["kind"].replace("_", " "),
                 each["step"],
                 _value(each["cursor"]),
