@@ -200,6 +200,32 @@ def test_a_thread_that_outlives_the_dry_run_may_not_write_either(rehearse):
     assert traces() == []
 
 
+def test_a_library_that_watches_transactions_sees_every_write_rolled_back(rehearse, monkeypatch):
+    pending, committed = [], []
+    enter, leave = transaction.Atomic.__enter__, transaction.Atomic.__exit__
+
+    def entering(block):
+        if block.using == "other":
+            pending.append([])
+        enter(block)
+
+    def leaving(block, error, *details):
+        leave(block, error, *details)
+        if block.using == "other" and (writes := pending.pop()) and not error:
+            (pending[-1] if pending else committed).extend(writes)
+
+    @rehearse
+    def job(self, step):
+        for label in step.iterate(["a", "b"]):
+            with transaction.atomic("other"):
+                pending[-1].append(Trace.objects.using("other").create(label=label))
+
+    monkeypatch.setattr(transaction.Atomic, "__enter__", entering)
+    monkeypatch.setattr(transaction.Atomic, "__exit__", leaving)
+
+    assert (written(finish(job)), pending, committed) == ({"trace": (2, 0, 0)}, [], [])
+
+
 def test_a_connection_that_is_opened_again_changes_nothing(rehearse):
     @rehearse
     def job(self, step):

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from time import monotonic
 from typing import Any
 
-from django.db import Error
+from django.db import Error, connections, transaction
 
 from django_continuations import db
 from django_continuations.exceptions import InvalidStepError
@@ -64,11 +64,13 @@ class Uncommitted:
         own = vars(connection)
         self._earlier_attributes = {name: own[name] for name in _REPLACED_METHODS if name in own}
         self._settings: dict[str, Any] = {}
+        self._empty_block: Any = None
 
     def start(self) -> None:
         vars(self.connection).update({name: getattr(self, name) for name in _REPLACED_METHODS})
         if self._execute not in self.connection.execute_wrappers:
             self.connection.execute_wrappers.insert(0, self._execute)
+        self._show_transaction(True)
 
     def begin_early(self) -> None:
         """Cover COPY and other uses of the driver. On SQLite, that would take the lock."""
@@ -87,6 +89,7 @@ class Uncommitted:
             vars(self.connection).update(self._earlier_attributes)
             with suppress(ValueError):
                 self.connection.execute_wrappers.remove(self._execute)
+            self._show_transaction(False)
         written, self.written = self.written, Counter()
         return written
 
@@ -222,6 +225,32 @@ class Uncommitted:
         # A rollback also undoes PostgreSQL's SET, such as that of a tenant's search_path.
         for sql, params in settings.items() if self.connection.connection else ():
             self._raw(sql, params=params)
+
+    def _show_transaction(self, is_open: bool) -> None:
+        """Enter or roll back an ``atomic()`` that sends nothing and leaves Django's state as it is.
+
+        Query caches watch these. Without one, they would serve the dry run's rows to the site.
+        """
+        connection, block = self.connection, self._empty_block
+        if is_open == bool(block) or connections[connection.alias] is not connection:
+            return
+        nested = {
+            "in_atomic_block": True,
+            "atomic_blocks": [block],
+            "savepoint_ids": [None, None],
+            "needs_rollback": False,
+        }
+        state = {name: getattr(connection, name) for name in nested}
+        try:
+            vars(connection).update(nested)
+            if is_open:
+                self._empty_block = transaction.atomic(connection.alias, savepoint=False)
+                self._empty_block.__enter__()
+            else:
+                self._empty_block = None
+                block.__exit__(Error, Error(), None)
+        finally:
+            vars(connection).update(state)
 
     def _raw(self, *statements: str, params: Any = None) -> None:
         """Run statements that no wrapper sees, and that no test counts."""
