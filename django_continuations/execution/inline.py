@@ -123,9 +123,16 @@ def _claim_in_turn(context: WorkerContext, claim: Callable[[], Claim]) -> Claim:
         try:
             return claim()
         except executions.NoSlotError as full:
+            line = full.args[0]
+            holders = set(line.jobs().exclude(concurrency_slot=None).values_list("id", flat=True))
+            if len(holders & runner.callers()) >= line.limit:
+                raise InvalidStepError(
+                    f"{line.type} would wait for ever for its concurrency slot, which the job that "
+                    "starts it holds. Use step.enqueue()."
+                ) from None
             # The holder may be dead, and there may be no worker to notice.
-            holders = BatchJob.objects.filter(type=full.args[0], status=Status.RUNNING)
-            takeover.recover_dead(list(holders.values_list("id", flat=True)))
+            running = BatchJob.objects.filter(type=line.type, status=Status.RUNNING)
+            takeover.recover_dead(list(running.values_list("id", flat=True)))
             time.sleep(POLL_SECONDS)
     raise KeyboardInterrupt
 

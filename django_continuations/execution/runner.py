@@ -1,6 +1,7 @@
 """One execution, from its claim to its outcome."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -51,6 +52,12 @@ def execute(
     return claim.execution
 
 
+def callers() -> set[int | None]:
+    """Return the ids of the jobs whose code this thread is in. A share counts as its parent."""
+    jobs = (runner.job for runner in _running.copy() if runner.thread is threading.current_thread())
+    return {job.parent_job_id if job.is_share else job.pk for job in jobs}
+
+
 def alert(job_id: int) -> None:
     """Have an execution in this process look for a pause or cancel at its next checkpoint."""
     for runner in _running.copy():
@@ -66,6 +73,7 @@ class Runner:
         self.job = job = cast("ContinuableJob", claim.job)
         self.execution = claim.execution
         self.context = context
+        self.thread = threading.current_thread()
         self.store = (ProgressStore if job.dry_run_report is None else DryRunStore)(claim, context)
         share = Share(job.share_step, job.share_index, job.share_count)
         self.continuation = self.continuation_class(

@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from django_continuations import db
-from django_continuations.exceptions import ChildFailedError, ShareFailedError
+from django_continuations.exceptions import ChildFailedError, InvalidStepError, ShareFailedError
 from django_continuations.models import BatchJob, BatchJobEvent, EventKind, Status, WaitingFor
 from django_continuations.models.fields import Inherited
 from django_continuations.transitions import concurrency, enqueue, history, rows
@@ -178,13 +178,30 @@ def settle(parent: BatchJob | None) -> None:
     """Once a locked parent's children have stopped, wake it or fail it, and so on upwards."""
     while parent:
         _free_slot(parent)
-        if parent.waiting_for not in JOINING or of(parent).filter(status__in=GOING).exists():
+        # An event may be one that a failed child was to send.
+        if parent.waiting_for not in (*JOINING, WaitingFor.EVENT):
             return
-        if (error := failure(parent)) is None:
+        going = of(parent).filter(status__in=GOING)
+        is_busy = going.exists()
+        if error := _deadlock(parent, going) if is_busy else failure(parent):
+            fail(parent, error)
+            parent = parent.parent_job
+            continue
+        if parent.waiting_for in JOINING and not is_busy:
             enqueue.enqueue(parent, at_front=True, concurrency_slot=parent.concurrency_slot)
-            return
-        fail(parent, error)
-        parent = parent.parent_job
+        return
+
+
+def _deadlock(job: BatchJob, going: QuerySet[Any]) -> InvalidStepError | None:
+    owner = job.parent_job if job.is_share and job.waiting_for == WaitingFor.EVENT else None
+    if not (owner and concurrency.needs_slot(owner)):
+        return None
+    if not going.filter(**concurrency.line_of(owner)._asdict()).exists():
+        return None
+    return InvalidStepError(
+        "A share keeps the slot of its job while it waits for an event, and its child needs one "
+        "of those. Give the child a concurrency_key of its own."
+    )
 
 
 def note_deletion(instance: BatchJob, origin: object, **kwargs: Any) -> None:

@@ -183,6 +183,9 @@ def end(
     job: BatchJob, parent: BatchJob | None, execution_id: int, ending: Ending, decision: Decision
 ) -> None:
     """Close a locked job's execution, and move the job on."""
+    if parent:
+        # A failure that climbs from below must change this instance, and not another copy.
+        job.parent_job = parent
     changes: dict[str, Any] = {**decision.counts, **_progress_changes(job, ending)}
     event = _record_ending(job, execution_id, ending, decision)
     wait, awaited = _what_to_wait_for(job, ending, decision)
@@ -218,6 +221,8 @@ def end(
         changes.update(awaited_event_names=awaited, concurrency_slot=slot)
         enqueue.enqueue(job, wait, waiting_for, at_front=decision.at_front, **changes)
 
+    if job.waiting_for == WaitingFor.EVENT:
+        children.settle(job)
     children.settle(parent)
     if job.waiting_for != WaitingFor.SLOT:
         concurrency.admit_next(job)
@@ -278,7 +283,7 @@ def _begin_inline(job: BatchJob, token: str, **changes: Any) -> Claim:
         above = above.parent_job
     # It waits for a slot but not for the line, which may have no worker to move it.
     if not above and not concurrency.take(job, in_turn=False):
-        raise NoSlotError(job.type)
+        raise NoSlotError(line)
     return _begin(job, token, runs_inline=True, **changes)
 
 

@@ -237,6 +237,41 @@ def test_a_failed_child_fails_its_parent_once_the_rest_have_ended(note, parent_o
     assert traces() == ["b", "flaky", "end"]
 
 
+@pytest.mark.parametrize("fails", ["before the wait", "during the wait"])
+@pytest.mark.parametrize("wait", ["join", "event"])
+def test_a_failure_climbs_from_below_any_wait(define, parent_of, fails, wait):
+    flaky = Flaky()
+
+    def reply(self):
+        self.step(lambda: (flaky(), self.parent_job.send_event("reply")), name="reply")
+
+    def work(job, step):
+        step.enqueue(leaf)
+        if fails == "before the wait" and not job.children("work").filter(errors__isnull=False):
+            step.wait(1)
+        if wait == "event":
+            step.wait_for_event("reply")
+
+    leaf, middle = define(reply), parent_of(work)
+    job = parent_of(lambda job, step: step.enqueue(middle)).enqueue()
+
+    assert "bad None" in failure(job)
+    finish(job)
+    assert traces() == ["end", "end"]
+
+
+def test_a_share_cannot_wait_for_an_event_while_its_child_needs_the_slot(define):
+    def work(job, step):
+        step.enqueue(type(job), True)
+        step.wait_for_event("reply")
+
+    def perform(self, is_child=False):
+        if not is_child:
+            self.step(lambda step: work(self, step), name="work", partitions=2)
+
+    assert "keeps the slot" in failure(define(perform, concurrency=1).enqueue())
+
+
 def test_children_of_children_share_one_slot_and_a_failure_climbs_to_the_top(tree):
     job = tree.enqueue()
     assert "bad ab" in failure(job)

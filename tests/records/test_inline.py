@@ -180,6 +180,15 @@ def test_a_step_may_run_another_job(define, counting):
     assert (inner.objects.get().status, traces()) == ("succeeded", list("0123"))
 
 
+@pytest.mark.timeout(30)
+def test_it_does_not_wait_for_the_slot_of_the_job_that_calls_it(define):
+    @define(concurrency=1)
+    def job_type(self, again):
+        self.step(lambda: again and job_type.run_now(False), name="work")
+
+    assert "would wait for ever" in job_type.run_now(True).error.message
+
+
 @pytest.mark.django_db(transaction=True)
 def test_it_runs_outside_the_main_thread(counting):
     with ThreadPoolExecutor(1) as pool:
