@@ -62,7 +62,16 @@ GROUPS = {
     "peers": [name for name in BENCHMARKS if name.startswith("peer-")],
     "everywhere": [name for name in BENCHMARKS if name.startswith(("starts", "tables"))],
     # Those that `--full` makes larger, on PostgreSQL.
-    "large": ["large-table", "items-growth", "memory", "reading", "writing", "workbooks", "starts"],
+    "large": [
+        "large-table",
+        "items-growth",
+        "memory",
+        "reading",
+        "writing",
+        "workbooks",
+        "admin",
+        "starts",
+    ],
 }
 
 

@@ -116,7 +116,7 @@ def recovery(lab):
 
     kills = {
         kill_horse: ("The work horse is killed", 0.5),
-        kill_worker: ("The worker is killed and a new one started", 1.6),
+        kill_worker: ("The worker is killed and a new one started", 0.8),
     }
     cases = [(kill, atomic) for kill in kills for atomic in (False, True)]
     trials = interleave(lab.size(2, 1), cases, crash)
@@ -124,7 +124,7 @@ def recovery(lab):
         both = trials[kill, False] + trials[kill, True]
         yield figure(name, [trial.seconds for trial in both], at_most=target)
     # This sits out a whole lease.
-    if not lab.quick or lab.database == "postgresql":
+    if lab.full or lab.database == "postgresql":
         yield figure("The worker is frozen", [crash((freeze, False)).seconds], at_most=35)
     yield figure(f"Redis comes back empty after {OUTAGE_SECONDS} s", [lose_redis()], at_most=10)
 

@@ -28,7 +28,9 @@ def admin(lab):
     failed, succeeded, retried = (runs[number].job_id for number in (0, 1, 20))
     connection.close()
     lab.database_server.execute(f"CREATE DATABASE {SMALL} TEMPLATE {LARGE}")
-    tables.multiply(lab.size(9999, 99), *(model.objects.all() for model in [BatchJob, *HISTORY]))
+    tables.multiply(
+        lab.size(999, 99, full=9999), *(model.objects.all() for model in [BatchJob, *HISTORY])
+    )
     executions = lab.size(10_000, 1000)
     tables.multiply(executions - 1, *(model.objects.filter(job=retried) for model in HISTORY))
     assert BatchJobExecution.objects.filter(job=retried).count() == executions

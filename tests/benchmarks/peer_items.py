@@ -32,8 +32,8 @@ PARALLEL_GUARANTEES = """\
 The guarantees differ. DBOS commits a row for each item, so a crash repeats only those in flight.
 `parallel=` saves about every 50 ms, so a crash also repeats those since the last save. A stop
 repeats none here, and those in flight in DBOS. django-maintenance-tasks has no way to run items
-side by side. A pool of your own inside one step or item would bring either peer near the bare limit,
-the width divided by 50 ms, but a crash would repeat all of that pool's items."""
+side by side. A pool of your own inside one step or item would bring either peer near the bare
+limit, the width divided by 50 ms, but a crash would repeat all of that pool's items."""
 
 
 def backfill(lab):
