@@ -283,7 +283,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="batchjob",
-            index=models.Index(fields=["parent_job", "status"], name="continuations_job_family"),
+            index=models.Index(fields=["status", "parent_job"], name="continuations_job_family"),
         ),
         migrations.AddIndex(
             model_name="batchjob",

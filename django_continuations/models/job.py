@@ -207,7 +207,9 @@ class BatchJob(models.Model):
             models.Index(fields=["queue_name", "message_sent_at"], name="continuations_job_sent"),
             models.Index(fields=["waiting_for", "type", "id"], name="continuations_job_waiting"),
             models.Index(fields=["slot_group", "waiting_for", "id"], name="continuations_job_line"),
-            models.Index(fields=["parent_job", "status"], name="continuations_job_family"),
+            # Led by the parent, it would serve MariaDB's foreign key, and so every change of
+            # a child's status would lock the parent.
+            models.Index(fields=["status", "parent_job"], name="continuations_job_family"),
             models.Index(fields=["parent_call_key"], name="continuations_job_call"),
             models.Index(fields=["owner_key", "id"], name="continuations_job_owner"),
             models.Index(fields=["no_progress_since"], name="continuations_job_idle"),

@@ -15,6 +15,8 @@ from django.utils import timezone
 from django_continuations import InvalidTransitionError
 from django_continuations.models import BatchJob
 from django_continuations.testing import assert_resumable
+from django_continuations.transitions import executions, rows
+from tests.steps.items import as_the_site
 from tests.steps.jobs import Flaky, failure, finish, run_once, run_out, trace, traces
 
 
@@ -330,6 +332,17 @@ def test_children_that_start_with_the_last_save_obey_too(note, parent_of, action
     job = run_out(parent_of(work).enqueue())
 
     assert (job.children("work").count(), statuses()) == (1, {status})
+
+
+@pytest.mark.databases("mariadb", "postgresql")
+@pytest.mark.django_db(transaction=True)
+def test_claiming_a_child_takes_no_lock_on_its_parent(note, parent_of):
+    job = run_once(parent_of(lambda job, step: step.enqueue(note, "a")).enqueue())
+    child = job.children("work").get()
+
+    # A pause holds this lock as it asks for the children's, so the two would deadlock.
+    with rows.locked(job.pk):
+        assert as_the_site(lambda: executions.claim(child.pk, executions.make_token(), "worker"))
 
 
 def test_a_restart_cancels_the_old_children_and_starts_new_ones(note, parent_of):
