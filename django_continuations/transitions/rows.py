@@ -4,9 +4,10 @@ A transaction that needs both a job and its parent locks the parent first.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
+from django.db import Error
 from django.db.models import Q, QuerySet
 from django.db.models.expressions import Combinable
 from django.utils import timezone
@@ -25,7 +26,7 @@ FINISHED = (Status.FAILED, Status.CANCELLED, Status.SUCCEEDED)
 # The most rows that one statement names.
 BATCH = 1000
 
-# How long PostgreSQL lets a transition sit idle. One takes milliseconds.
+# How long the server lets a transition sit idle. One takes milliseconds.
 IDLE_LIMIT_SECONDS = 20
 
 # For each status, the ones that it may come from.
@@ -68,20 +69,33 @@ STATUS_COLUMNS = (
 def transaction() -> Iterator[None]:
     """Open a transition's transaction.
 
-    A process that freezes in one holds a job that no lease covers, so PostgreSQL is told to end it.
+    A process that freezes in one holds a job that no lease covers, so the server is told to end it.
     """
     connection = db.connection()
     is_own = connection.get_autocommit()
-    with db.transaction():
+    with ExitStack() as stack, db.transaction():
         if is_own and connection.vendor == "postgresql":
-            with connection.cursor() as cursor:
-                # At a stricter level, locking a row that has just changed would fail.
-                statements = (
-                    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
-                    f"SET LOCAL idle_in_transaction_session_timeout = '{IDLE_LIMIT_SECONDS}s'",
-                )
-                cursor.execute("; ".join(statements))
+            # At a stricter level, locking a row that has just changed would fail.
+            _execute(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
+                f" SET LOCAL idle_in_transaction_session_timeout = '{IDLE_LIMIT_SECONDS}s'"
+            )
+        elif is_own and getattr(connection, "mysql_is_mariadb", False):
+            _execute(f"SET idle_transaction_timeout = {IDLE_LIMIT_SECONDS}")
+            stack.callback(_lift_idle_limit)
+            # Before the other hooks, which may run the project's code.
+            connection.on_commit(stack.close)
         yield
+
+
+def _lift_idle_limit() -> None:
+    with suppress(Error):
+        _execute("SET idle_transaction_timeout = DEFAULT")
+
+
+def _execute(statement: str) -> None:
+    with db.connection().cursor() as cursor:
+        cursor.execute(statement)
 
 
 def for_update(jobs: QuerySet[Any], *, wait: bool = True) -> QuerySet[Any]:

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from django.db import connection, transaction
 
-from django_continuations import InvalidTransitionError
+from django_continuations import InvalidTransitionError, db
 from django_continuations.models import BatchJob, EventKind, SentEvent
 from django_continuations.steps.checkpoint import Reason
 from django_continuations.steps.waits import EventWait
@@ -167,7 +167,7 @@ def test_waits_that_race_for_events_get_one_each(driver):
     assert SentEvent.objects.values("taken_by").distinct().count() == 3
 
 
-@pytest.mark.databases("postgresql")
+@pytest.mark.databases("postgresql", "mariadb")
 def test_a_process_frozen_in_a_transition_does_not_hold_the_job_for_ever(driver, monkeypatch):
     job = Puppet.enqueue()
     monkeypatch.setattr(rows, "IDLE_LIMIT_SECONDS", 1)
@@ -187,8 +187,26 @@ def test_a_process_frozen_in_a_transition_does_not_hold_the_job_for_ever(driver,
 
     frozen, claimed = race(freeze, claim)
 
-    assert "idle-in-transaction" in str(frozen)
+    assert db.is_transient(frozen)
     assert claimed.job.status == BatchJob.objects.get().status == "running"
+
+
+@pytest.mark.databases("mariadb")
+def test_the_limit_on_a_transition_ends_with_it(transactional_db):
+    def note_limit():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT @@idle_transaction_timeout")
+            limits.extend(cursor.fetchone())
+
+    limits = []
+    with rows.transaction():
+        note_limit()
+        transaction.on_commit(note_limit)
+    with pytest.raises(BatchJob.DoesNotExist), rows.locked(0):
+        pass
+    note_limit()
+
+    assert limits == [rows.IDLE_LIMIT_SECONDS, 0, 0]
 
 
 @pytest.mark.databases("postgresql")
