@@ -5,9 +5,11 @@ The kernel closes it when the process dies. A pause of the network leaves it ope
 
 import re
 from contextlib import suppress
+from functools import cache
 from time import monotonic
 from typing import Any
 
+from django.utils.encoding import force_str
 from redis import RedisError
 
 from django_continuations.broker import messages
@@ -64,23 +66,29 @@ class Presence:
 
 
 class Subscriptions:
-    """Looks up executions' subscriptions. A Redis that fails is not asked again, as it may hang."""
+    """The executions' subscriptions at one moment. Each queue's Redis is asked once, for all."""
 
     def __init__(self) -> None:
-        self._out_of_reach: set[str] = set()
+        self._look = cache(_look)
 
     def exists(self, queue_name: str, token: str, run: str) -> bool | None:
         """Return None if Redis can't tell, as when it has restarted since ``run``."""
-        if not run or queue_name in self._out_of_reach:
+        if not run:
             return None
-        try:
-            redis = _redis(queue_name)
-            ((_, subscribers),) = redis.pubsub_numsub(_channel(token))
-            if subscribers or redis.info("server").get("run_id") == run:
-                return bool(subscribers)
-        except RedisError:
-            self._out_of_reach.add(queue_name)
-        return None
+        channels, current_run = self._look(queue_name)
+        if _channel(token) in channels:
+            return True
+        return False if run == current_run else None
+
+
+def _look(queue_name: str) -> tuple[set[str], str]:
+    """Return the channels that have a subscriber, and the run of the server that says so."""
+    try:
+        redis = _redis(queue_name)
+        channels = set(map(force_str, redis.pubsub_channels(_channel("*"))))
+        return channels, redis.info("server").get("run_id", "")
+    except RedisError:
+        return set(), ""
 
 
 def alert(queue_name: str, token: str) -> None:

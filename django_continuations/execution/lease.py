@@ -30,7 +30,7 @@ class LeaseKeeper:
         self._thread_id = threading.get_ident()
         self._run = context.presence_run
         # When ``_run`` changed, until a heartbeat has recorded it.
-        self._changed_at = monotonic() if self._run else -inf
+        self._changed_at = -inf
         self._due_at = monotonic() + 2 * TICK_SECONDS
         self._alert_ends = -inf
         self._open_call: FrameType | None = None

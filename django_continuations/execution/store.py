@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from time import monotonic
 from typing import Any
 
@@ -72,6 +72,8 @@ class ProgressStore:
         self._write_lock: AbstractContextManager[object] = nullcontext()
         if self.connection.vendor == "sqlite" and not db.in_test_case(self.connection):
             self._write_lock = LockTurns()
+        # True where a transaction that locked the job's row only at its end could fail there.
+        self._locks_first = self.connection.vendor == "mysql" and _may_conflict(self.connection)
         # What the row is known to hold, so that a save can leave out what has not changed.
         self._stored: dict[str, Any] = {}
         self._saved: Checkpoint | None = None
@@ -89,16 +91,17 @@ class ProgressStore:
     @contextmanager
     def transaction(self, committed: Callable[[], None]) -> Iterator[None]:
         never_commits = db.in_test_case(self.connection)
-        locks_first = self._locks_first
         try:
             with self._write_lock, db.transaction(self.connection):
                 if not never_commits:
                     self.connection.on_commit(committed)
-                if locks_first:
+                if self._locks_first:
                     self._update({})
                 yield
         except BaseException:
             self.forget()
+            # Saves that keep being rolled back must not put off the heartbeat.
+            self.beat_at = float("-inf")
             raise
         if never_commits:
             committed()
@@ -170,10 +173,6 @@ class ProgressStore:
         if advanced and self._slice_ends is not None and monotonic() >= self._slice_ends:
             return Reason.TIME_SLICE
         return None
-
-    @cached_property
-    def _locks_first(self) -> bool:
-        return _must_lock_first(self.connection)
 
     def _write_records(self, checkpoint: Checkpoint) -> None:
         by_kind = defaultdict(list)
@@ -248,11 +247,14 @@ class ProgressStore:
             if self.connection.vendor != "postgresql":
                 cursor.execute(update, parameters)
                 return bool(cursor.rowcount)
-            # While pg_dump holds a snapshot, the index leads through every old version of the row.
-            cursor.execute(f"{update} RETURNING ctid::text", parameters)
-            found = cursor.fetchone()
-        self._at_known_address = f" AND ctid = '{found[0]}'" if found else ""
-        return found is not None
+            returning = "RETURNING ctid::text, current_setting('transaction_isolation')"
+            cursor.execute(f"{update} {returning}", parameters)
+            address, isolation = cursor.fetchone() or ("", "")
+        # While pg_dump holds a snapshot, the index leads through every old version of the row.
+        self._at_known_address = address and f" AND ctid = '{address}'"
+        # At these levels, a pause in the meantime is a serialization failure.
+        self._locks_first |= isolation in ("repeatable read", "serializable")
+        return bool(address)
 
     def _record(self, kind: EventKind, events: list[dict[str, Any]]) -> None:
         step = {
@@ -263,19 +265,9 @@ class ProgressStore:
         rows.record_many(self.job, kind, [step | fields for fields in events])
 
 
-def _must_lock_first(connection: Any) -> bool:
-    """Tell whether a transaction that locked the job's row only at its end could fail there."""
-    if connection.vendor == "postgresql":
-        # Above READ COMMITTED, a pause in the meantime is a serialization failure.
-        with connection.cursor() as cursor:
-            cursor.execute("SHOW transaction_isolation")
-            (default,) = cursor.fetchone()
-        is_raised = connection.isolation_level.name in ("REPEATABLE_READ", "SERIALIZABLE")
-        return is_raised or not default.startswith("read ")
-    if connection.vendor == "mysql" and connection.isolation_level != "read committed":
-        return True
+def _may_conflict(mysql: Any) -> bool:
     # A new row that refers to the job takes a shared lock, and a pause behind it would deadlock.
-    return connection.vendor == "mysql" and any(
+    return mysql.isolation_level != "read committed" or any(
         relation.related_model._meta.app_label != BatchJob._meta.app_label
         for relation in BatchJob._meta.get_fields(include_hidden=True)
         if isinstance(relation, ForeignObjectRel)

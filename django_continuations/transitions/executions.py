@@ -83,7 +83,9 @@ def make_token() -> str:
     return (TOKEN_MARK + secrets.token_hex(16))[:32]
 
 
-def claim(job_id: int, token: str, worker_name: str, *, early: bool = False) -> Claim | None:
+def claim(
+    job_id: int, token: str, worker_name: str, *, early: bool = False, presence_run: str = ""
+) -> Claim | None:
     """Take a job whose message has arrived. A stale or doubled message takes nothing."""
     ready = BatchJob.objects.filter(pk=job_id, status=Status.ENQUEUED)
     waits = [*children.JOINING, WaitingFor.EVENT]
@@ -101,7 +103,7 @@ def claim(job_id: int, token: str, worker_name: str, *, early: bool = False) -> 
             return None
         if (error := unreadable(job)) is None:
             if concurrency.take(job):
-                return _begin(job, token, worker_name)
+                return _begin(job, token, worker_name, presence_run=presence_run)
             rows.move(job, Status.ENQUEUED, waiting_for=WaitingFor.SLOT.value)
             # The holder may have ended just now, and seen nobody waiting.
             concurrency.admit_next(job)

@@ -1,4 +1,4 @@
-"""RQ worker classes that also recover jobs and end waits. ``Worker`` is the default."""
+"""The mixin that changes how RQ's workers wait, fork and stop."""
 
 import json
 import logging
@@ -34,6 +34,8 @@ logger = logging.getLogger("django_continuations")
 
 # An idle worker heeds a stop between pops: inside one, it could drop a job that Redis just gave it.
 POP_SECONDS = 1.0
+# Well within the time after which RQ drops a worker that has sent no heartbeat.
+QUIET_SECONDS = 10.0
 # A horse's threads run 20 times a second, unless the job's code keeps the GIL.
 STARVED_SECONDS = 0.5
 
@@ -64,7 +66,7 @@ class ContinuationsWorkerMixin(Base):
                         return result
                     if time.monotonic() > self._quiet_until:
                         rq_compat.register_again(self)
-                        self._quiet_until = time.monotonic() + conf.lease() / 3
+                        self._quiet_until = time.monotonic() + min(conf.lease() / 3, QUIET_SECONDS)
                 except (*REDIS_IS_AWAY, OutOfMemoryError):
                     time.sleep(conf.sweep_interval())
             return None

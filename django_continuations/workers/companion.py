@@ -4,6 +4,7 @@ So a busy worker still sweeps, a database that hangs holds up no plain RQ job, a
 forked from a process that has no connection and none of the app's threads.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -105,6 +106,8 @@ def _serve(pipe: "Connection", queue_name: str) -> NoReturn:
         call_quietly(lambda: _SweepLoop(queue_name).run())
         os._exit(1)
 
+    # A collection would visit, and so copy, the memory that it shares with the worker.
+    gc.freeze()
     _in_thread(sweep)
     while True:
         _in_thread(answer, *pipe.recv())

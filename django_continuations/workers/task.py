@@ -1,6 +1,7 @@
 """What a message runs: one execution, which stops when its worker does, of whatever class."""
 
 import ctypes
+import gc
 import logging
 import mmap
 import os
@@ -59,15 +60,23 @@ def deliver(job_id: int) -> None:
     context = WorkerContext(
         message.worker_name or "", disposable=os.environ.get("RQ_JOB_ID") == message.id
     )
-    if context.disposable and db.connection().vendor in ("postgresql", "mysql"):
-        options = db.connection().settings_dict["OPTIONS"]
-        options.setdefault("connect_timeout", ceil(conf.lease()))
+    if context.disposable:
+        # A collection would visit, and so copy, the memory that the horse shares with its worker.
+        gc.freeze()
+        if db.connection().vendor in ("postgresql", "mysql"):
+            options = db.connection().settings_dict["OPTIONS"]
+            options.setdefault("connect_timeout", ceil(conf.lease()))
     with _stopping_on_signals(context):
         try:
             _execute(job_id, context, message.origin)
             if context.worker_name not in shared_states:
                 _warn_if_waiting(job_id)
         except TRANSIENT_ERRORS as error:
+            # Under SimpleWorker, the next job would get the broken connection.
+            db_sessions.close_all()
+            # An error that won't pass fails the message, and after a few tries the job.
+            if not db.is_transient(error):
+                raise
             logger.warning("Job %s is left for a sweep, as the database failed: %s", job_id, error)
     if context.disposable:
         # The horse leaves by os._exit(), which the database would log as a broken connection.
@@ -101,7 +110,9 @@ def _execute(job_id: int, context: WorkerContext, queue_name: str) -> None:
             db_sessions.close_dropped()
             stack.enter_context(db_sessions.marked(token, reused=not context.disposable))
             try:
-                claim = executions.claim(job_id, token, context.worker_name)
+                claim = executions.claim(
+                    job_id, token, context.worker_name, presence_run=context.presence_run
+                )
             except TRANSIENT_ERRORS:
                 # Its session may live on at the server, with the job's row locked.
                 db.connection().close()

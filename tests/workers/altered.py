@@ -7,11 +7,14 @@ import time
 from datetime import timedelta
 
 from django.conf import settings
+from django.db import connection
 from django.db.backends.signals import connection_created
 from django.utils import timezone
 from rq import Queue
 
 from django_continuations import registry, workers
+from django_continuations.execution import runner
+from django_continuations.transitions import executions
 from django_continuations.workers import task
 from tests.testapp.jobs.fleet import FAULT
 
@@ -76,6 +79,24 @@ class StoppedAtFork(workers.Worker):
 class KilledAtPop(workers.Worker):
     def prepare_execution(self, job):
         signal.raise_signal(signal.SIGKILL)
+
+
+class RefusedAtClaim(workers.Worker):
+    """The database answers each claim with an `OperationalError` that will never pass."""
+
+    def work(self, **options):
+        executions.claim = lambda *args, **kwargs: connection.cursor().execute("SELECT missing")
+        return super().work(**options)
+
+
+class KilledAfterClaim(workers.Worker):
+    def work(self, **options):
+        def kill_both(*args):
+            os.kill(os.getppid(), signal.SIGKILL)
+            signal.raise_signal(signal.SIGKILL)
+
+        runner.Runner = kill_both
+        return super().work(**options)
 
 
 class QueryLogging(workers.Worker):

@@ -24,6 +24,7 @@ from tests.workers.watching import (
     SHORT_LEASE,
     SIMPLE_WORKER,
     WORKER,
+    altered,
     finish,
     finish_with_each_row_once,
     hits,
@@ -84,6 +85,17 @@ def test_another_host_recovers_a_job_without_waiting_for_the_lease(workers, othe
     assert outcomes(job) == ["lost", "running"]
     lost = job.events.get(kind="lost")
     assert lost.execution.started_at < lost.last_heartbeat_at < lost.created_at
+
+
+@pytest.mark.databases("postgresql")
+def test_another_host_notices_a_death_straight_after_the_claim(workers, other_host):
+    job = FleetNote.enqueue()
+    workers.start(worker_class=altered("KilledAfterClaim"), env=other_host(), wait=False).wait(60)
+
+    workers.start(env=other_host())
+
+    wait_for(job, "succeeded")
+    assert outcomes(job) == ["lost", "succeeded"]
 
 
 def test_without_a_transaction_a_crash_repeats_little_and_skips_nothing(workers):

@@ -2,15 +2,19 @@
 
 import signal
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pytest
-from django.db import connection
+from django.db import IntegrityError, connection
 
 from django_continuations.broker.presence import Presence, Subscriptions
 from django_continuations.exceptions import InvalidTransitionError
-from django_continuations.models import BatchJob
+from django_continuations.execution.context import WorkerContext
+from django_continuations.execution.lease import LeaseKeeper
+from django_continuations.execution.store import ProgressStore
+from django_continuations.models import BatchJob, Heartbeat
+from django_continuations.steps.checkpoint import Checkpoint
 from tests.support.workers import has_ended
 from tests.testapp.jobs.fleet import (
     ARRIVED,
@@ -22,6 +26,7 @@ from tests.testapp.jobs.fleet import (
     FleetNote,
     FleetStuck,
 )
+from tests.transitions.driving import Driver
 from tests.workers.watching import (
     SHORT_LEASE,
     SHORT_LEASE_SECONDS,
@@ -240,3 +245,25 @@ def test_a_redis_that_has_failed_one_lookup_is_not_asked_again(redis):
 
         assert subscriptions.exists("default", "token", presence.run) is None
         assert Subscriptions().exists("default", "token", presence.run)
+
+
+def test_a_sweep_asks_redis_once_however_many_executions_are_silent(redis):
+    subscriptions, run = Subscriptions(), redis.client.info("server")["run_id"]
+    redis.client.config_resetstat()
+
+    found = {subscriptions.exists("default", str(token), run) for token in range(50)}
+
+    assert found == {False}
+    assert redis.client.info("stats")["total_commands_processed"] < 10
+
+
+@pytest.mark.databases("postgresql")
+def test_a_save_that_was_rolled_back_does_not_stand_in_for_a_heartbeat(transactional_db):
+    with closing(Driver()) as driver:
+        store = ProgressStore(driver.claim(FleetNote.enqueue()), WorkerContext())
+        keeper = LeaseKeeper(store)
+        with suppress(IntegrityError), store.transaction(lambda: None):
+            store.save(Checkpoint())
+            raise IntegrityError
+
+        wait_until(lambda: keeper.keep() or Heartbeat.objects.exists(), timeout=3)

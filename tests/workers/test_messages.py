@@ -20,6 +20,7 @@ from tests.testapp.jobs.fleet import (
 )
 from tests.testapp.models import Trace
 from tests.workers.watching import (
+    SHORT_LEASE,
     SIMPLE_WORKER,
     WORKER,
     altered,
@@ -100,6 +101,16 @@ def test_a_job_whose_messages_keep_failing_before_the_claim_fails_with_that_erro
     job.resume()
     workers.burst()
     wait_for(job, "succeeded")
+
+
+@pytest.mark.databases("sqlite")
+def test_a_claim_that_the_database_keeps_refusing_fails_the_job(workers):
+    job = FleetNote.enqueue()
+
+    workers.start(worker_class=altered("RefusedAtClaim"), settings=SHORT_LEASE)
+
+    wait_for(job, "failed")
+    assert "no such column: missing" in job.errors.get().message
 
 
 def test_resume_pressed_twice_makes_one_execution(workers):
