@@ -210,6 +210,7 @@ def archive(name):
     return file.getvalue()
 
 
+EMPTY_ROWS = b'<row r="1"/>' * 600
 OLE = b"\xd0\xcf\x11\xe0" + bytes(600)
 SMALL = workbook(["sku", "unit_price"], ["A", 5])
 UNREADABLE = {
@@ -226,6 +227,10 @@ UNREADABLE = {
     "ods": (archive("content.xml"), ".ods"),
     "cut off": (SMALL[:-100], "damaged workbook"),
     "bad xml": (rezipped(SMALL, SHEET, lambda xml: xml[:-20]), "damaged workbook"),
+    "empty rows": (
+        rezipped(SMALL, SHEET, lambda xml: xml.replace(b"<row", EMPTY_ROWS + b"<row")),
+        "past the limit",
+    ),
     "far row": (rezipped(SMALL, SHEET, lambda xml: xml.replace(b'r="2"', b'r="9999"')), "rows"),
 }
 

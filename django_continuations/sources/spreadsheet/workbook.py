@@ -167,7 +167,7 @@ def _inspect(archive: zipfile.ZipFile) -> bool:
             for block in iter(partial(data.read, MEGABYTE), b""):
                 piece = 0 if _PIECE_START.search(block) else piece + len(block)
                 cells += block.count(b"<c ") + block.count(b"<c>")
-                rows += block.count(b"</row>")
+                rows += block.count(b"<row ") + block.count(b"<row>")
                 if piece > MAX_PIECE_BYTES or b"<!ENTITY" in block:
                     raise too_large(f"{MAX_PIECE_BYTES // MEGABYTE} MB for one row or the styles")
                 if rows > MAX_SHEET_ROWS or cells > MAX_CELLS:
