@@ -9,10 +9,12 @@ import pytest
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from django_continuations.models import BatchJob
+from django_continuations.models import BatchJob, SentEvent
+from django_continuations.testing import run_enqueued_jobs
 from tests.admin.visiting import LIST, add_rows, job_that_is, start_url, status_of, url
 from tests.support.waiting import wait_until
 from tests.testapp.jobs.watched import (
+    WatchedApproval,
     WatchedCharge,
     WatchedHalves,
     WatchedHang,
@@ -433,3 +435,15 @@ def test_a_job_with_working_shares_is_found_running_mended_and_shows_its_skips(a
     Trace.objects.create(label="end")
     expect(page.locator("#status")).to_have_text("Succeeded, 2 skipped")
     expect(working_time).to_have_text(over_a_second)
+
+
+def test_an_event_is_sent_once_with_the_text_that_was_typed(admin_page):
+    page, job = admin_page, WatchedApproval.enqueue()
+    run_enqueued_jobs()
+    page.goto(url(job, "send_event"))
+
+    page.get_by_label("Value").fill('"<b>yes</b>"')
+    page.get_by_role("button", name="Send event").dblclick()
+
+    expect(page.locator("#requests")).to_contain_text("Event sent approved admin")
+    assert SentEvent.objects.get().value == "<b>yes</b>"
