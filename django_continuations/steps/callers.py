@@ -9,8 +9,9 @@ import sys
 import threading
 from bisect import bisect_left
 from collections.abc import Iterator
-from datetime import date
+from datetime import date, datetime
 from functools import cache
+from operator import attrgetter
 from types import CodeType, FrameType, GeneratorType
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -20,13 +21,14 @@ from django.db.models import Model
 
 _LOOP_METHODS = ("iterate", "batches", "querysets")
 _COLLECTS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
-_LEAVES = ("RETURN", "RAISE", "RERAISE", "JUMP_BACKWARD")
-# Each hands an item on, or drops it, before it asks for the next.
-_ONE_AT_A_TIME = (
-    *(GeneratorType, enumerate, zip, map, filter, type(iter(int, 0))),
-    *(itertools.chain, itertools.islice, itertools.starmap, itertools.compress),
-    *(itertools.takewhile, itertools.dropwhile, itertools.filterfalse),
+_LEAVES = ("RETURN", "RAISE", "RERAISE", "JUMP_BACKWARD", "JUMP_FORWARD")
+# Each hands an item on, or drops it, before it asks for the next. Unlike islice(), none chooses
+# items by how many came before, which it would count afresh on resume.
+_PLAIN_WRAPPERS = (
+    *(GeneratorType, enumerate, filter, tuple, type(iter(())), type(iter(int, 0))),
+    *(itertools.chain, itertools.starmap, itertools.takewhile, itertools.filterfalse),
 )
+_FILLERS = (itertools.count, itertools.repeat, itertools.cycle)
 
 Position = tuple[int, int]
 
@@ -39,9 +41,9 @@ class Expression(NamedTuple):
 
 
 def calling_expression() -> Expression:
-    """Return the expression that called the function which asks."""
+    """Return the expression that called, or resumed, the function which asks."""
     frame = sys._getframe(2)
-    return Expression(frame.f_code, _positions(frame.f_code)[frame.f_lasti // 2])
+    return Expression(frame.f_code, _instruction_at(frame.f_code, frame.f_lasti).positions)
 
 
 def call_step(function: Any, *arguments: Any) -> object:
@@ -78,22 +80,12 @@ def _calling_frames() -> Iterator[FrameType]:
 @cache
 def _comes_back(code: CodeType, offset: int, *, through_for: bool) -> bool:
     # A jump back proves nothing: the handlers of "try" and "with" are kept at the end of the code.
-    instructions, call = _instructions(code), _instruction_at(code, offset)
-    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    offsets, pending = [each.offset for each in instructions], [call]
-    seen: set[Any] = set()
-    while pending:
-        each = pending.pop()
-        targets = [entry.target for entry in handlers if entry.start <= each.offset < entry.end]
-        targets += [each.argval] if dis.opmap[each.opname] in dis.hasjrel else []
-        targets += [] if each.opname.startswith((*_LEAVES, "JUMP_FORWARD")) else [each.offset + 1]
-        reached = {instructions[bisect_left(offsets, target)] for target in targets} - seen
-        if each.opname == "JUMP_BACKWARD_NO_INTERRUPT":
-            # An await goes round until it has its result.
-            reached = {each for each in reached if each.opname != "SEND"}
-        seen |= reached
-        pending += [each for each in reached if through_for or each.opname != "FOR_ITER"]
-    return call in seen
+    call = _instruction_at(code, offset)
+    if call.opname == "SEND":
+        # An await goes round until it has its result, so look at what comes behind it.
+        call = _between(code, call.argval)[0]
+    fors = [each for each in _instructions(code) if each.opname == "FOR_ITER"]
+    return call in _reachable(code, call.leads_to, up_to=[] if through_for else fors)
 
 
 # Which loop is this?
@@ -119,9 +111,13 @@ class Level(NamedTuple):
                 return False
         elif self.place != saved.place:
             return False
+        # A body that is as it was, and where it was, can't be the one that another has become.
+        untouched = [body for body, was in zip(now, then, strict=False) if body == was]
+        now_edited = [body for body in now if body not in untouched]
+        then_edited = [body for body in then if body not in untouched]
         # Those in front will be passed over as finished, so they must not have moved either.
         return self.place != saved.place or all(
-            _is_closest(now[n], then[n], then) and _is_closest(then[n], now[n], now)
+            _is_closest(now[n], then[n], then_edited) and _is_closest(then[n], now[n], now_edited)
             for n in range(self.place + 1)
         )
 
@@ -149,9 +145,13 @@ def values_around(frame: FrameType) -> list[list[str]]:
 
 
 def _lasting(value: Any, *, is_alone: bool) -> str:
-    """Name a value, unless it may differ in every execution, as a tally or a file's path may."""
+    """Name a value, unless it may differ in every execution, as a tally, a path or the time may."""
     if isinstance(value, Model):
         return str(value.pk)
+    if isinstance(value, type):
+        return value.__name__
+    if isinstance(value, datetime) and value.microsecond:
+        return ""
     is_name = isinstance(value, str) and "/" not in value and os.sep not in value
     is_key = isinstance(value, date | UUID) or (isinstance(value, int) and is_alone)
     return str(value) if is_name or is_key else ""
@@ -159,12 +159,12 @@ def _lasting(value: Any, *, is_alone: bool) -> str:
 
 @cache
 def _targets_around(code: CodeType, call: int) -> list[list[str]]:
-    found, instructions, call = [], _instructions(code), _instruction_at(code, call).offset
-    for index, turn in enumerate(instructions):
+    found, call = [], _instruction_at(code, call).offset
+    for turn in _instructions(code):
         if turn.opname == "FOR_ITER" and turn.offset < call < turn.argval:
             target = itertools.takewhile(
                 lambda each: each.opname.startswith(("STORE_", "UNPACK_")),
-                instructions[index + 1 :],
+                _between(code, turn.offset + 1),
             )
             found.append([name for each in target for name in _operands(each) if type(name) is str])
     return found
@@ -206,8 +206,8 @@ def _loops_beside(code: CodeType, call: int) -> tuple[list[list[int]], int]:
 def _words(code: CodeType, body: range) -> list[int]:
     words = {
         word
-        for each in _instructions(code)
-        if each.offset in body and each.opname.startswith(("LOAD_", "STORE_", "BINARY_OP"))
+        for each in _between(code, body.start, body.stop)
+        if each.opname.startswith(("LOAD_", "STORE_", "BINARY_OP"))
         for word in _operands(each)
         if type(word) in (str, int, float)
     }
@@ -218,7 +218,7 @@ def _is_closest(body: list[int], match: list[int], others: list[list[int]]) -> b
     def likeness(other: list[int]) -> float:
         return len(set(body) & set(other)) / (len(set(body) | set(other)) or 1)
 
-    return likeness(match) == max(map(likeness, others))
+    return all(likeness(match) >= likeness(other) for other in others)
 
 
 # Who takes its items?
@@ -245,11 +245,6 @@ class Reader(NamedTuple):
 _takes_one_at_a_time: dict[object, bool] = {}
 
 
-def is_same_asker(one: tuple[CodeType, int], other: tuple[CodeType, int]) -> bool:
-    # Once Python 3.12 has optimised an instruction, a frame may point just behind its start.
-    return one == other or _instruction_at(*one) is _instruction_at(*other)
-
-
 def is_direct(opener: FrameType) -> bool:
     """Tell whether a frame has called ``iter()`` for a ``for`` statement of a plain function."""
     return _opens_for(opener.f_code, opener.f_lasti)
@@ -257,55 +252,85 @@ def is_direct(opener: FrameType) -> bool:
 
 def reader_of(items: object, opened_by: object, asker: FrameType) -> Reader | None:
     """Return the statement that takes these items one at a time, or None if none does."""
-    frames = []
+    path, wrapped = [opened_by], [items]
     for frame in _up(asker):
-        frames.append(frame)
-        turn = _instruction_at(frame.f_code, frame.f_lasti)
-        if not (turn.opname == "SEND" or _is_for(frame.f_code, turn)):
+        code, turn = frame.f_code, _instruction_at(frame.f_code, frame.f_lasti)
+        path.append(turn)
+        if _hands_on_next(code, turn):
+            wrapped.append(frame.f_locals[code.co_varnames[0]])
+        elif not (turn.opname == "SEND" or _is_for(code, turn)):
             return None
-        if not frame.f_code.co_flags & inspect.CO_GENERATOR:
+        elif _is_generator(code):
+            wrapped.append(frame)
+        else:
             break
     # Wrappers that are written in C have no frame. The search for them is slow, so it is made once.
-    path = (opened_by, *((frame.f_code, frame.f_lasti) for frame in frames))
-    if path not in _takes_one_at_a_time:
-        _takes_one_at_a_time[path] = _has_only_plain_wrappers([items, *frames[:-1]])
-    if not _takes_one_at_a_time[path]:
+    if (key := tuple(path)) not in _takes_one_at_a_time:
+        _takes_one_at_a_time[key] = _has_only_plain_wrappers(wrapped)
+    if not _takes_one_at_a_time[key]:
         return None
-    return Reader(threading.get_ident(), id(frame), frame.f_code, _lines_of(frame.f_code, turn))
+    return Reader(threading.get_ident(), id(frame), code, _lines_of(code, turn))
+
+
+def _hands_on_next(code: CodeType, call: Any) -> bool:
+    """Tell whether a call is the only ``next()`` that an iterator's ``__next__`` makes."""
+    nexts = [_start(each) for each in _loading(code, "next")]
+    return (
+        code.co_name == "__next__"
+        and nexts == [_start(call)]
+        and not _comes_back(code, call.offset, through_for=True)
+    )
 
 
 def _has_only_plain_wrappers(wrapped: list[Any]) -> bool:
     seen = {id(each) for each in wrapped}
-    while wrapped:
+    while layer := tuple(wrapped):
         # One call for each layer of wrappers, since each call reads the whole heap.
-        layer = tuple(wrapped)
         holders = [each for each in gc.get_referrers(*layer) if id(each) not in seen]
         seen.update(map(id, holders))
-        wrapped = []
-        for holder in holders:
-            # zip() and map() hold what they wrap in a tuple, and zip(it, it) reads it twice.
-            if type(holder) is tuple and holder is not layer and _are_iterators(holder):
-                if len(set(map(id, holder))) < len(holder):
-                    return False
-                wrapped.append(holder)
-            elif type(holder).__module__ in ("builtins", "itertools") and (
-                isinstance(holder, Iterator) or type(holder).__name__.startswith("_tee")
-            ):
-                if not isinstance(holder, _ONE_AT_A_TIME):
-                    return False
-                wrapped.append(holder)
+        wrapped = [each for each in holders if each is not layer and _is_wrapper(each)]
+        if not all(map(_is_plain, wrapped)):
+            return False
     return True
 
 
-def _are_iterators(values: tuple[Any, ...]) -> bool:
-    return all(hasattr(type(each), "__next__") for each in values)
+def _is_wrapper(holder: Any) -> bool:
+    kind = type(holder)
+    if kind is tuple:
+        # Where zip(), map() and chain() keep what they wrap.
+        return all(hasattr(type(each), "__next__") for each in holder)
+    is_iterator = hasattr(kind, "__next__") or kind.__name__.startswith("_tee")
+    return is_iterator and kind.__module__ in ("builtins", "itertools")
+
+
+def _is_plain(wrapper: Any) -> bool:
+    if not isinstance(wrapper, zip | map):
+        return isinstance(wrapper, _PLAIN_WRAPPERS)
+    # A second iterable would start over on resume, and be paired with the wrong items.
+    arguments = wrapper.__reduce__()[1]
+    return sum(isinstance(each, Iterator) and type(each) not in _FILLERS for each in arguments) == 1
+
+
+def generator_lists(asker: FrameType, *, empty: bool) -> set[int]:
+    """Return the ids of the empty, or the filled, lists of the generators that ask for an item."""
+    frames = itertools.takewhile(lambda frame: _is_generator(frame.f_code), _up(asker))
+    return {
+        id(value)
+        for frame in frames
+        for name, value in frame.f_locals.items()
+        if name in frame.f_code.co_varnames[frame.f_code.co_argcount :]
+        if type(value) is list and empty == (not value)
+    }
+
+
+def _is_generator(code: CodeType) -> bool:
+    return bool(code.co_flags & inspect.CO_GENERATOR)
 
 
 @cache
 def _opens_for(code: CodeType, offset: int) -> bool:
-    opening, turn, *_ = (each for each in _instructions(code) if each.offset >= offset)
-    is_plain = not code.co_flags & inspect.CO_GENERATOR
-    return is_plain and opening.opname == "GET_ITER" and _is_for(code, turn)
+    opening, turn, *_ = _between(code, offset)
+    return not _is_generator(code) and opening.opname == "GET_ITER" and _is_for(code, turn)
 
 
 @cache
@@ -313,25 +338,18 @@ def _is_for(code: CodeType, turn: Any) -> bool:
     """Tell a ``for`` statement from a comprehension, which names its result before its target."""
     if turn.opname != "FOR_ITER":
         return False
-    target, *body = (
-        each for each in _instructions(code) if turn.offset < each.offset < turn.argval
-    )
-    return not any(each.opname in _COLLECTS and _start(each) < _start(target) for each in body)
+    target, *body = _between(code, turn.offset + 1, turn.argval)
+    return not any(each.opname in _COLLECTS and _start(each) <= _start(target) for each in body)
 
 
 @cache
 def _lines_of(code: CodeType, turn: Any) -> range:
-    """Return the lines from a ``for`` to the next statement, if one plainly follows it."""
-    first = _start(turn)[0]
-    inside = (each for each in _instructions(code) if turn.offset <= each.offset < turn.argval)
-    last = max(_start(each)[0] for each in inside)
-    for each in _instructions(code):
-        if each.offset >= turn.argval:
-            if _start(each)[0] > last:
-                return range(first, _start(each)[0])
-            if each.opname.startswith(_LEAVES):
-                break
-    return range(first, sys.maxsize)
+    """Return the lines from a ``for`` to the next statement that can run once it has ended."""
+    reached = _reachable(code, [turn.argval, *turn.handlers], up_to=[turn])
+    first, outside = _start(turn)[0], {_start(each)[0] for each in reached}
+    body = {_start(each)[0] for each in _between(code, turn.offset, turn.argval)}
+    last = max(body - outside, default=first)
+    return range(first, min((line for line in outside if line > last), default=sys.maxsize))
 
 
 # Bytecode
@@ -350,27 +368,45 @@ def _own_frames(frame: FrameType) -> list[FrameType]:
 class _Instruction:
     """As ``dis`` gives it, but hashable on every Python."""
 
-    def __init__(self, found: dis.Instruction) -> None:
+    def __init__(self, found: dis.Instruction, handlers: list[Any]) -> None:
         self.opname, self.offset, self.argval = found.opname, found.offset, found.argval
         self.positions = found.positions
+        self.handlers = [each.target for each in handlers if each.start <= self.offset < each.end]
+        self.leads_to = list(self.handlers)
+        if not found.opname.startswith(_LEAVES):
+            self.leads_to.append(found.offset + 1)
+        if found.opcode in dis.hasjrel:
+            self.leads_to.append(found.argval)
         if found.opname == "BINARY_OP":
             self.argval = found.argrepr
 
 
 @cache
 def _instructions(code: CodeType) -> list[Any]:
-    found = dis.get_instructions(code)
-    return [_Instruction(each) for each in found if each.opname != "EXTENDED_ARG"]
+    found: Any = dis.Bytecode(code)
+    handlers = found.exception_entries
+    return [_Instruction(each, handlers) for each in found if each.opname != "EXTENDED_ARG"]
+
+
+def _between(code: CodeType, start: int, stop: int = sys.maxsize) -> list[Any]:
+    return [each for each in _instructions(code) if start <= each.offset < stop]
 
 
 @cache
 def _instruction_at(code: CodeType, offset: int) -> Any:
-    return [each for each in _instructions(code) if each.offset <= offset][-1]
+    # Once Python 3.12 has optimised an instruction, a frame may point just behind its start.
+    return _between(code, 0, offset + 1)[-1]
 
 
-@cache
-def _positions(code: CodeType) -> list[Any]:
-    return list(code.co_positions())
+def _reachable(code: CodeType, offsets: list[int], up_to: list[Any]) -> set[Any]:
+    """Return the instructions that can run from these offsets on, without passing ``up_to``."""
+    instructions, pending, reached = _instructions(code), list(offsets), set()
+    while pending:
+        each = instructions[bisect_left(instructions, pending.pop(), key=attrgetter("offset"))]
+        if each not in reached and each not in up_to:
+            pending += each.leads_to
+        reached.add(each)
+    return reached
 
 
 def _loading(code: CodeType, *names: str) -> list[Any]:
@@ -387,5 +423,5 @@ def _start(instruction: Any) -> Position:
 
 
 def _end(code: CodeType, offset: int) -> Position:
-    _, line, _, column = _positions(code)[offset // 2]
+    _, line, _, column = _instruction_at(code, offset).positions
     return line or 0, column or sys.maxsize

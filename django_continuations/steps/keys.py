@@ -37,11 +37,8 @@ class Keys:
 
     def _refuse_sharing(self, place: Any, reader: Expression) -> None:
         if place != self._place:
-            self._place, self._checkpoints, self._readers = (
-                place,
-                self._run.checkpoints_passed,
-                set(),
-            )
+            self._place, self._checkpoints = place, self._run.checkpoints_passed
+            self._readers.clear()
         elif reader in self._readers or self._checkpoints != self._run.checkpoints_passed:
             raise InvalidStepError(
                 "idempotency_key was read again although the cursor has not moved, so two items "

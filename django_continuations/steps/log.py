@@ -4,19 +4,14 @@ import logging
 import sys
 from collections.abc import Callable
 from traceback import format_exception
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django_continuations.steps.run import StepRun
 
 logger = logging.getLogger("django_continuations.jobs")
 
-if TYPE_CHECKING:
-    Adapter = logging.LoggerAdapter[logging.Logger]
-else:
-    Adapter = logging.LoggerAdapter
 
-
-class StepLog(Adapter):
+class StepLog(logging.LoggerAdapter[logging.Logger]):
     def __init__(self, run: StepRun, item_label: Callable[[], Any]) -> None:
         super().__init__(logger)
         self._run, self._item_label = run, item_label

@@ -59,7 +59,8 @@ class ResumableLoop(Generic[Item]):
                 )
             if find_reader:
                 loop.read_by(find_reader(sys._getframe(1)))
-                first_asker = _asker()
+                first_asker = callers.calling_expression()
+                buffers = callers.generator_lists(sys._getframe(1), empty=True)
                 if not loop.reader:
                     raise self._reading_ahead()
             for entry in entries:
@@ -75,8 +76,12 @@ class ResumableLoop(Generic[Item]):
                 run.check()
                 if run.loops.innermost is not loop:
                     run.loops.return_to(loop)
-                if find_reader and not callers.is_same_asker(_asker(), first_asker):
-                    raise self._reading_ahead()
+                if find_reader:
+                    # A generator that has put the first item in a list is gathering a batch.
+                    filled = buffers and callers.generator_lists(sys._getframe(1), empty=False)
+                    if buffers & filled or callers.calling_expression() != first_asker:
+                        raise self._reading_ahead()
+                    buffers.clear()
                 run.checkpoint(run.next_move())
 
     def enter(self) -> LoopFrame | None:
@@ -154,11 +159,6 @@ class ResumableLoop(Generic[Item]):
         return InvalidStepError(
             f"Reading ahead of step.{self.method}() would move the cursor past items before their "
             "work is done. Take them one at a time with a single for statement, directly or "
-            "through enumerate(), zip(), map(), filter() or a generator. For lists of items, use "
-            "step.batches()."
+            "through enumerate(), map(), filter() or a generator that keeps none back. Slice or "
+            "zip the source, not the loop. For lists of items, use step.batches()."
         )
-
-
-def _asker() -> tuple[Any, int]:
-    frame = sys._getframe(2)
-    return frame.f_code, frame.f_lasti

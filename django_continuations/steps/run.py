@@ -110,12 +110,19 @@ class StepRun:
             if loops["after"] is cursor:
                 # Columns of their own hold these. Without them, most saves leave the loops alone.
                 del loops["after"], loops["done"]
-        entry, saved = self.entry, self._saved
-        is_moved = self.advanced if move.cursor is UNCHANGED else cursor != entry.cursor
-        advanced = is_moved or move.loop is not None or self.continuation.has_completed_step
+        is_moved = self.advanced if move.cursor is UNCHANGED else cursor != self.entry.cursor
         checkpoint = Checkpoint(
-            *(entry.steps_done, self.name, cursor, loops, state, saved.counts, saved.skip_count),
-            *((), progress, entry.repeatable, advanced, entry.shared),
+            steps_done=self.entry.steps_done,
+            step=self.name,
+            cursor=cursor,
+            loops=loops,
+            state=state,
+            counts=self._saved.counts,
+            skip_count=self._saved.skip_count,
+            progress=progress,
+            repeatable=self.entry.repeatable,
+            advanced=is_moved or move.loop is not None or self.continuation.has_completed_step,
+            shared=self.entry.shared,
         )
         if self._unsaved or move.records:
             return checkpoint.adding([*self._unsaved, *move.records])
@@ -183,9 +190,8 @@ class StepRun:
             return Move(records, cursor, ends_item=True)
         if nested := loop.nested:
             nested.refuse_unreached()
-        return Move(
-            records, UNCHANGED, loop, loop.mark if loop.is_committed else loop.past_item, True
-        )
+        mark = loop.mark if loop.is_committed else loop.past_item
+        return Move(records, UNCHANGED, loop, mark, ends_item=True)
 
     def accept(self, move: Move, status: Status = Status.BETWEEN_ITEMS) -> None:
         if move.records:
@@ -251,13 +257,11 @@ class StepRun:
         self.continuation.save_with_work(checkpoint)
 
     def mark_saved(self, checkpoint: Checkpoint) -> None:
-        self._saved = checkpoint
-        if checkpoint is self._lagging:
-            del self._unsaved[: self._lagging_records]
-            self._lagging, self._lagging_records = checkpoint._replace(records=()), 0
-        else:
-            self._unsaved, self._lagging = [], self._lagging and checkpoint._replace(records=())
-            self._lagging_records = 0
+        is_lagging = checkpoint is self._lagging
+        self._unsaved = self._unsaved[self._lagging_records :] if is_lagging else []
+        self._saved, self._lagging_records = checkpoint, 0
+        if self._lagging:
+            self._lagging = checkpoint._replace(records=())
 
     # What a break or an error has left
 

@@ -292,6 +292,8 @@ class Step:
             )
         if name is not None:
             name = check_name(name, "A loop")
+        # Now, since its first item may be asked for by the statement that broke the last one off.
+        self._run.leave_broken_off()
         caller = sys._getframe(2)
         is_fixed = name in caller.f_code.co_consts
         place = LoopPlace(name, callers.site_of(caller), is_fixed, callers.values_around(caller))

@@ -77,8 +77,8 @@ def _watch(connection: Any, **kwargs: Any) -> None:
 
 def _refuse_write(execute: Any, sql: Any, params: Any, many: bool, context: Any) -> Any:
     block, connection = _current.get() or _started_this_thread(), context["connection"]
-    is_stray = block and connection.alias == block.connection.alias and connection is not block[0]
-    if block and is_stray and WRITE.match(str(sql)):
+    own = block.connection if block else connection
+    if block and connection is not own and connection.alias == own.alias and WRITE.match(str(sql)):
         raise block.halt(
             InvalidStepError(
                 "A thread or an event loop wrote to the database inside a step's transaction. It "

@@ -1,5 +1,7 @@
 """What is saved after a `break`, or an error that the step catches outside the loop."""
 
+from textwrap import indent
+
 import pytest
 from django.db import OperationalError
 
@@ -71,6 +73,14 @@ if self.state["polls"] < 3:
     assert (tallies(job), job.state["polls"], job.counts["polls"]) == ((3, 3, 1), 3, 3)
 
 
+@pytest.mark.parametrize("loop", SPELLINGS.values(), ids=SPELLINGS)
+def test_a_loop_is_not_taken_to_be_inside_the_one_that_its_statement_broke_off(define, loop):
+    body = f"for _ in 'xy':{indent(loop, '    ')}step.checkpoint()"
+    job_type = define(steps=["work"], work=compiled(body))
+
+    assert assert_resumable(job_type, observe=lambda: tallies(job_type.objects.last())) == (6, 6, 2)
+
+
 def test_a_next_loop_that_fails_to_begin_counts_nothing_twice(one_step):
     flaky = Flaky(error=OperationalError)
 
@@ -119,11 +129,11 @@ def test_a_stop_behind_a_break_does_not_enter_the_loop_again(one_step):
 
 @pytest.mark.parametrize("clause", ["except ValueError", "finally"])
 @pytest.mark.parametrize("save", GOING_ON[:2])
-@pytest.mark.parametrize("loop", ["step.iterate(range(4))", "enumerate(step.iterate(range(4)))"])
+@pytest.mark.parametrize("loop", ["LOOP", "enumerate(LOOP)", "(items := iter(LOOP))"])
 def test_a_save_on_an_errors_way_out_keeps_nothing_of_the_failed_item(one_step, clause, save, loop):
     body = f"""
         try:
-            for _ in {loop}:
+            for _ in {loop.replace("LOOP", "step.iterate(range(4))")}:
                 self.state["n"] = self.state.get("n", 0) + 1
                 step.count("seen")
                 flaky(step.cursor)

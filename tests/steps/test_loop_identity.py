@@ -1,5 +1,6 @@
 """A saved position goes only to the loop that made it, whatever a deploy has done to the code."""
 
+from datetime import datetime
 from itertools import product
 
 import pytest
@@ -130,6 +131,17 @@ def test_a_fix_in_a_loops_body_or_around_it_resumes(deploy, fix, after):
     assert seen == whole("ab")
 
 
+def test_a_fix_that_makes_one_loop_more_like_its_neighbour_resumes(deploy):
+    careful = "    with step.skipping(KeyError, limit=5), step.atomic():\n        seen"
+    second = written("b").replace("    seen", careful)
+    job, seen = deploy(
+        written("a") + second, written("a").replace("    seen", careful) + second, after=1
+    )
+
+    finish(job)
+    assert seen == whole("ab")
+
+
 def test_a_fix_in_a_helper_or_in_its_arguments_resumes(deploy):
     old = written("ab", STYLES["one helper"])
     new = old.replace("walk(word)", "walk(word, limit=9)").replace("'b')", "'b', limit=5)")
@@ -201,6 +213,13 @@ def test_a_plain_loop_over_rows_notices_a_new_row_in_front(one_step):
     assert "another loop" in failure(job)
 
 
+def test_a_plain_loop_over_classes_notices_another_in_front(deploy):
+    body = "for kind in ({}, float):\n    for n in step.iterate(range(3)):\n        kind(n)"
+    job, _ = deploy(body.format("int"), body.format("str"), after=4)
+
+    assert "another loop" in failure(job)
+
+
 def test_a_plain_loop_over_temporary_files_resumes(deploy):
     body = "for path in ['/tmp/{0}/x', '/tmp/{0}/y']:\n    for n in step.iterate(range(3)):\n"
     body += "        seen.append(path[-1] + str(n))"
@@ -208,6 +227,15 @@ def test_a_plain_loop_over_temporary_files_resumes(deploy):
 
     finish(job)
     assert seen == whole("xy")
+
+
+def test_a_plain_loop_over_times_that_are_worked_out_from_now_resumes(deploy):
+    body = "for cutoff in [datetime(2030, 1, 1, 9, 0, 0, {})]:\n"
+    body += "    for n in step.iterate(range(3)):\n        seen.append(n)"
+    job, seen = deploy(body.format(1), body.format(2), after=1, datetime=datetime)
+
+    finish(job)
+    assert seen == [0, 1, 2]
 
 
 @pytest.mark.parametrize("tenants", ["abc", "ac", "cb", "bcd"])

@@ -28,6 +28,24 @@ class ProgressBar:
             self.is_closed = True
 
 
+class Ticker:
+    """Wraps an iterable as an iterator does."""
+
+    def __init__(self, iterable):
+        self.items = iter(iterable)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return next(self.items)
+
+
+class PairTicker(Ticker):
+    def __next__(self):
+        return [next(self.items) for _ in range(2)]
+
+
 def pairs(items):
     items = iter(items)
     while pair := list(itertools.islice(items, 2)):
@@ -41,6 +59,22 @@ def behind(items):
         yield held
         held = item
     yield held
+
+
+def chunks(items):
+    chunk = []
+    for item in items:
+        chunk.append(str(item))
+        if len(chunk) == 2:
+            yield chunk
+            chunk = []
+
+
+def logged(items, log):
+    for item in items:
+        log.append(item)
+        parts = [item]
+        yield from parts
 
 
 def all_at_once(items):
@@ -92,6 +126,16 @@ def job_of(one_step):
         "Pool(1).map(str, LOOP)",
         "pairs(LOOP)",
         "behind(LOOP)",
+        "chunks(LOOP)",
+        "PairTicker(LOOP)",
+        "pairwise(Ticker(LOOP))",
+        "enumerate(chunks(ProgressBar(LOOP)))",
+        # These would count from the start again on resume.
+        "islice(LOOP, 1, None)",
+        "dropwhile(lambda n: n % 2 == 0, LOOP)",
+        "compress(LOOP, [0, 1, 1])",
+        "zip(LOOP, 'abcdef')",
+        "map(pow, LOOP, range(6))",
         "all_at_once(LOOP)",
         *(["batched(LOOP, 2)", "batched(enumerate(LOOP), 2)"] * hasattr(itertools, "batched")),
     ],
@@ -123,7 +167,10 @@ def test_a_second_taker_is_refused_before_the_cursor_moves(job_of, body):
     [
         "for _, n in enumerate(LOOP, 1):\n    do(n)",
         "for n, _ in zip(LOOP, count()):\n    do(n)",
-        "for n, _ in zip(LOOP, 'abcdefg'):\n    do(n)",
+        "for n in map(pow, LOOP, repeat(1)):\n    do(n)",
+        "for n in chain(iter([]), (n for n in LOOP)):\n    do(n)",
+        "for n in Ticker(LOOP):\n    do(n)",
+        "for n in logged(LOOP, []):\n    do(n)",
         "for n in filter(lambda n: n < 9, LOOP):\n    do(n)",
         "for n in takewhile(lambda n: n < 9, LOOP):\n    do(n)",
         "for n in chain.from_iterable([n] for n in LOOP):\n    do(n)",
@@ -141,8 +188,7 @@ def test_a_second_taker_is_refused_before_the_cursor_moves(job_of, body):
         "for n in map(int, LOOP):\n    do(n)\n" + "    len(str(n))\n" * 100,
         "for n in map(int, LOOP):\n    try:\n        1 / 0\n    except ZeroDivisionError:\n"
         "        with step.atomic():\n            do(n)",
-        "for n in map(int, LOOP):\n    Pool(1).submit(step.count, 'n').result()\n"
-        "    do(n)",
+        "for n in map(int, LOOP):\n    Pool(1).submit(step.count, 'n').result()\n    do(n)",
     ],
     ids=lambda body: body[:50],
 )
@@ -155,10 +201,11 @@ def test_a_for_statement_resumes_through_generators_and_plain_wrappers(job_of, b
     assert (seen, job.errors.count()) == (list(range(6)), 0)
 
 
-def test_a_generator_is_still_allowed_once_python_has_optimised_it(one_step):
+@pytest.mark.parametrize("wrap", [iter, Ticker])
+def test_a_wrapper_is_still_allowed_once_python_has_optimised_it(one_step, wrap):
     def numbers(step):
         for _ in range(3):
-            for number in step.iterate(range(50)):  # noqa: UP028
+            for number in wrap(step.iterate(range(50))):  # noqa: UP028
                 yield number
 
     @one_step
