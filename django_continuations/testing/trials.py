@@ -68,8 +68,9 @@ class Trial(NamedTuple):
             )
         return {
             Moment.CHECKPOINT: (
-                "Work since the last saved position is done again. Put it in step.atomic(), or "
-                "make it safe to repeat, as with step.idempotency_key."
+                "Work since the last saved position is done again. Put it in step.atomic(), give "
+                "an item step save= or atomic=True, or make it safe to repeat, as with "
+                "step.idempotency_key."
             ),
             Moment.BEFORE_COMMIT: (
                 "The item is done again, and only the block's writes to the job's database were "

@@ -168,7 +168,7 @@ def test_the_tests_that_the_docs_show_pass(db, shop, name):
 @examples(WRITING, "Writing jobs")
 def test_the_failure_that_the_docs_show_is_the_real_one(db, shop):
     (job,) = blocks(WRITING, "Steps")
-    job._replace(text=job.text.replace("with step.atomic():", "if True:")).run(vars(shop.jobs))
+    job._replace(text=job.text.replace(", atomic=True", "")).run(vars(shop.jobs))
     tests = {}
     blocks("docs/testing.md", "assert_resumable")[0].run(tests)
     (shown,) = blocks("docs/testing.md", "assert_resumable", language="text")
