@@ -109,8 +109,10 @@ def _run(
 ) -> BatchJobExecution:
     with new_token() as token:
         claim = _claim_in_turn(context, lambda: claim_with(token))
+        has_had_turn = False
         while True:
-            runner.Runner(claim, context).run(partial(_wait, must_give_way))
+            runner.Runner(claim, context).run(partial(_wait, must_give_way, has_had_turn))
+            has_had_turn = True
             job = BatchJob.objects.filter(pk=claim.job.pk, execution_token=token).first()
             if job is None:
                 return claim.execution
@@ -137,7 +139,7 @@ def _claim_in_turn(context: WorkerContext, claim: Callable[[], Claim]) -> Claim:
     raise KeyboardInterrupt
 
 
-def _wait(must_give_way: Callable[[], bool], current: Runner) -> None:
+def _wait(must_give_way: Callable[[], bool], has_had_turn: bool, current: Runner) -> None:
     """Do what workers would do between two executions of a job."""
     job, continuation = current.job, current.continuation
     if current.context.stopping:
@@ -148,7 +150,7 @@ def _wait(must_give_way: Callable[[], bool], current: Runner) -> None:
     while True:
         has_run = bool(job.current_step) and _run_children(must_give_way, current)
         is_over = not turns.is_joining(job) and executions.end_inline_wait(job)
-        if (is_polling or not is_over) and may_give_way and must_give_way():
+        if (not is_over or (is_polling and has_had_turn)) and may_give_way and must_give_way():
             raise continuation.halt_with(Interrupt(Reason.GIVING_WAY))
         if is_over:
             return

@@ -150,7 +150,7 @@ def claim_inline(job_id: int, token: str, actor: str | None) -> Claim:
         # A child's run_after is its parent's wish. Anything else was asked to run now.
         is_child = job.parent_job_id is not None and not job.is_share
         changes = {"run_after": job.run_after if is_child else None, **children.FRESH_COUNTS}
-        if actor is None and job.wait_began_at and (job.run_after or job.awaited_event_names):
+        if actor is None and job.wait_began_at:
             # It gave way, and may be taken only for the sake of a job below it.
             changes.update(turns.wait_of(job))
         return _begin_inline(job, token, requested_status=requested, **changes)

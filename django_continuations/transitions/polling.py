@@ -26,7 +26,8 @@ def note_wait(job: BatchJob) -> datetime | None:
 
 
 def _trim(job: BatchJob, since: datetime) -> None:
-    waits = job.events.filter(created_at__gt=since, **_WAITED).order_by("-id")
+    reasons = (Reason.WAITING, Reason.GIVING_WAY)
+    waits = job.events.filter(created_at__gt=since, reason__in=reasons).order_by("-id")
     old = set(waits.values_list("execution", flat=True)[KEPT_EXECUTIONS - 1 : KEPT_EXECUTIONS * 2])
     if not old:
         return

@@ -17,7 +17,9 @@ NEAR_TIMEOUT = timedelta(seconds=10)
 
 
 def wait_of(job: BatchJob) -> dict[str, Any]:
-    names = ("run_after", "awaited_event_names", "wait_began_at")
+    """Return the columns that a job keeps while it gives way, and takes into its next turn."""
+    names = ["run_after", "awaited_event_names", "no_progress_since"]
+    names += ["wait_began_at"] if job.run_after or job.awaited_event_names else []
     return {name: getattr(job, name) for name in names}
 
 

@@ -13,6 +13,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_continuations import InvalidTransitionError
+from django_continuations.checks import TAG
 from django_continuations.models import BatchJob
 from django_continuations.testing import assert_resumable
 from django_continuations.transitions import executions, rows
@@ -457,7 +458,9 @@ def test_a_types_own_names_win_over_the_new_ones(define):
 
     assert BatchJob.children(job, "wake").count() == 1
     assert not [
-        message for message in run_checks() if message.obj is job_type and message.is_serious()
+        message
+        for message in run_checks(tags=[TAG])
+        if message.obj is job_type and message.is_serious()
     ]
 
 

@@ -7,6 +7,7 @@ from django_continuations import signals
 from django_continuations.broker import messages
 from django_continuations.models import BatchJob
 from django_continuations.testing import pass_timeout
+from django_continuations.transitions import polling
 from tests.steps.jobs import Flaky, failure, finish, trace, traces
 
 pytestmark = pytest.mark.timeout(30)
@@ -87,6 +88,20 @@ def test_a_share_can_poll_for_a_later_one(job_of, seconds):
 
     assert job_of(work, partitions=2).run_now().succeeded
     assert traces() == ["1", "0"]
+
+
+def test_shares_that_poll_in_turn_keep_a_bounded_history(job_of, monkeypatch):
+    def work(job, step):
+        trace(step.partition)
+        if len(traces()) < 16:
+            step.wait(0)
+
+    monkeypatch.setattr(polling, "KEPT_EXECUTIONS", 3)
+
+    job = job_of(work, partitions=2).run_now().job
+
+    assert traces()[4:8] == list("0101")
+    assert max(share.executions.count() for share in job.shares("work")) <= 6
 
 
 @pytest.mark.parametrize("resumed", ["here", "on workers"])
