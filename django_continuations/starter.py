@@ -46,6 +46,8 @@ class Starter(Generic[Job]):
     started_by: object = ""
     concurrency_key: str | int | UUID | None = None
     dry_run: bool = False
+    slot_group: str | None = None
+    """In place of a ``concurrency_key``, what an earlier job has stored of its own."""
 
     def __post_init__(self) -> None:
         name = self.job_type.__name__
@@ -200,7 +202,7 @@ class Starter(Generic[Job]):
             queue_name=self.queue_name,
             started_by=storable(str(self.started_by)),
             owner_key=owner_key(self.started_by),
-            slot_group=None if key is None else once_key(str(key)),
+            slot_group=self.slot_group if key is None else once_key(str(key)),
             format_version=FORMAT_VERSION,
             dry_run_report={} if self.dry_run else None,
         )

@@ -1,6 +1,7 @@
 """The pages that start a job: the choice of types, and a type's form."""
 
 import logging
+from dataclasses import replace
 from inspect import cleandoc
 from typing import Any
 
@@ -67,9 +68,8 @@ def start_type_view(admin: BaseJobAdmin, request: HttpRequest, name: str) -> Htt
     options = StartOptionsForm(job_type, data, dry_run=was_dry_run and "real" not in request.GET)
     if submissions.may_act(request) and form.is_valid() and options.is_valid():
         queue = like.queue_name if like and like.queue_name in settings.RQ_QUEUES else None
-        if job := _enqueue(
-            job_type, form, queue=queue, started_by=request.user, **options.cleaned_data
-        ):
+        chosen = {"queue": queue, "started_by": request.user, **options.cleaned_data}
+        if job := _enqueue(job_type, form, like, chosen):
             messages.success(request, _("Started %s.") % display.title(job))
             may_view = admin.has_view_or_change_permission(request, job)
             url = admin.url(request, "change", job.pk) if may_view else context["start_url"]
@@ -88,12 +88,16 @@ def start_type_view(admin: BaseJobAdmin, request: HttpRequest, name: str) -> Htt
 
 
 def _enqueue(
-    job_type: type[ContinuableJob], form: forms.ArgumentsForm, **options: Any
+    job_type: type[ContinuableJob],
+    form: forms.ArgumentsForm,
+    like: BatchJob | None,
+    options: dict[str, Any],
 ) -> BatchJob | None:
     """Start the job, or else add the reason to the form's errors."""
     args, kwargs = form.call()
     try:
-        return job_type.using(**options).enqueue(*args, **kwargs)
+        starter = replace(job_type.using(**options), slot_group=like.slot_group if like else None)
+        return starter.enqueue(*args, **kwargs)
     except (InvalidValueError, ImproperlyConfigured) as error:
         form.add_error(None, str(error))
     except Exception as error:

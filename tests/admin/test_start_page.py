@@ -116,10 +116,12 @@ def test_a_job_can_be_started_later_but_not_in_the_past(admin_client, settings):
     assert "Started" not in text(page, "position")
 
 
-def test_starting_again_keeps_every_value_and_asks_for_the_secret(admin_client):
+def test_starting_again_keeps_every_value_and_asks_for_the_secret(admin_client, monkeypatch):
+    monkeypatch.setattr(WatchedCharge, "concurrency", 1)
     values = {"amount": Decimal("1.10"), "limit": None, "skus": ["a", "b"], "note": "two\nlines"}
     prices = ContentFile(b"sku", "prices.csv")
-    first = WatchedCharge.using(queue="other").enqueue(**values, api_key="hush-1", prices=prices)
+    starter = WatchedCharge.using(queue="other", concurrency_key="north")
+    first = starter.enqueue(**values, api_key="hush-1", prices=prices)
     again = f"{start_url(WatchedCharge)}?like={first.pk}"
     typed = {"amount": "1.10", "limit": "", "skus": "a\r\nb", "note": "two\r\nlines"}
 
@@ -130,7 +132,7 @@ def test_starting_again_keeps_every_value_and_asks_for_the_secret(admin_client):
 
     second = WatchedCharge.objects.get()
     assert second.arguments.items() >= {**values, "api_key": "hush-2"}.items()
-    assert second.queue_name == "other"
+    assert (second.queue_name, second.slot_group) == ("other", first.slot_group)
     with second.arguments["prices"] as kept:
         assert (kept.name, kept.read()) == ("prices.csv", b"sku")
 
