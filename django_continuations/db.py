@@ -57,7 +57,7 @@ def is_transient(error: BaseException | None) -> bool:
     """Tell a passing fault from bad data, which drivers report with the same classes."""
     if not isinstance(error, TRANSIENT_ERRORS):
         return False
-    code = _code(error)
+    code = error_code(error)
     if isinstance(code, int):
         return code in _PASSING_MYSQL_CODES
     # With no code, the server never answered.
@@ -66,10 +66,10 @@ def is_transient(error: BaseException | None) -> bool:
 
 def is_deadlock(error: BaseException | None) -> bool:
     """Tell whether the server rolled a transaction back to let another one through."""
-    return isinstance(error, Error) and _code(error) in _DEADLOCKS
+    return isinstance(error, Error) and error_code(error) in _DEADLOCKS
 
 
-def _code(error: Error) -> str | int | None:
+def error_code(error: Error) -> str | int | None:
     if error.args and type(error.args[0]) is int:
         return error.args[0] or None
     codes = (getattr(error.__cause__, name, None) for name in _CODE_ATTRIBUTES)

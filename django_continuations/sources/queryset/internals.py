@@ -204,13 +204,6 @@ def fetch(queryset: Rows, template: str = "{}") -> list[Raw]:
     return execute(queryset.db, template.format(sql), params)
 
 
-def error_code(error: Exception) -> Any:
-    """Return PostgreSQL's SQLSTATE, or the number of MariaDB's or MySQL's error."""
-    cause = error.__cause__
-    state = getattr(getattr(cause, "diag", None), "sqlstate", None)
-    return state or next(iter(error.args), None)
-
-
 def converter(expressions: list[Any], alias: str) -> Callable[[Iterable[Raw]], Iterable[Raw]]:
     """Return a function that turns raw rows of these expressions into their Python values."""
     compiler = Query(None).get_compiler(alias)
@@ -226,18 +219,29 @@ class _Gap(Expression):
 class Prepared:
     """A QuerySet that is compiled once, and then run with one more condition each time."""
 
-    def __init__(self, queryset: Rows, suffix: str = "") -> None:
+    def __init__(self, queryset: Rows, key: Any, suffix: str) -> None:
         gap = _Gap()
         self._alias, self._compiler = queryset.db, compiler_for(where(queryset, [gap]))
         sql, params = self._compiler.as_sql()
         self._head, self._tail = f"{sql}{suffix}".split("\0")
         place = next(index for index, param in enumerate(params) if param is gap)
         self._before, self._after = params[:place], params[place + 1 :]
+        self._by_key = f"{self._head}{self._compiler.compile(key)[0]} = %s{self._tail}"
+        self._kept: tuple[Any, Any] = None, None
 
     def fetch(self, condition: Any) -> list[Raw]:
         sql, params = self._compiler.compile(condition)
         params = (*self._before, *params, *self._after)
         return execute(self._alias, f"{self._head}{sql}{self._tail}", params)
+
+    def fetch_row(self, key: Any) -> list[Raw]:
+        """``step.atomic()`` pays for this on every row, and a new cursor would add half as much."""
+        connection, (made_for, cursor) = connections[self._alias], self._kept
+        if made_for != (connection, connection.connection, connection.queries_logged):
+            cursor = connection.cursor()
+            self._kept = (connection, connection.connection, connection.queries_logged), cursor
+        cursor.execute(self._by_key, (*self._before, key, *self._after))
+        return list(cursor.fetchall())
 
 
 class Builder:

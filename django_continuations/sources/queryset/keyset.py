@@ -89,17 +89,17 @@ class Term:
         return OrderBy(self.expression, self.descending, nulls_first=True)
 
     def compare(self, operator: str, value: Any) -> Condition:
-        return Comparison(self.expression, (f"{operator} %s", self._parameter(value)))
+        return Comparison(self.expression, (f"{operator} %s", self.parameter(value)))
 
     def among(self, values: Collection[Any]) -> Condition:
         if set(map(type, values)) == {int}:
             # Whole numbers are safe as text, and the driver takes far longer over parameters.
             listed = ",".join(map(str, values))
-            if self.connection.vendor == "postgresql" and len(values) > 1:
+            if self.connection.vendor == "postgresql":
                 return Comparison(self.expression, (f"= ANY('{{{listed}}}')",))
             return Comparison(self.expression, (f"IN ({listed})",))
         marks = ", ".join(["%s"] * len(values))
-        return Comparison(self.expression, (f"IN ({marks})", *map(self._parameter, values)))
+        return Comparison(self.expression, (f"IN ({marks})", *map(self.parameter, values)))
 
     def equal(self, value: Any) -> Condition:
         if value is None:
@@ -126,7 +126,7 @@ class Term:
         [(value,)] = internals.converter([self.expression], self.connection.alias)([(stored,)])
         return value if type(value) in SCALARS else stored
 
-    def _parameter(self, value: Any) -> Any:
+    def parameter(self, value: Any) -> Any:
         if self.field is None or type(value) is int:
             return value
         return self.field.get_db_prep_value(value, self.connection)

@@ -31,6 +31,7 @@ class Locker:
         self._reader, self._ordering = reader, ordering
         self._alias, self._model = reader.rows.db, reader.rows.model
         self._meta: Any = self._model._meta.concrete_model._meta
+        self._key, *self._more_of_key = (ordering.terms[index] for index in ordering.primary)
 
     @property
     def can_lock(self) -> bool:
@@ -161,6 +162,9 @@ class Locker:
 
     def _fetch(self, statements: list[Prepared], primary_keys: list[Any]) -> list[Raw]:
         """Run the statements on these rows, in key order, and return what the last one gives."""
+        if len(primary_keys) == 1 and self._key.field and not self._more_of_key:
+            key = self._key.parameter(primary_keys[0])
+            return [statement.fetch_row(key) for statement in statements][-1]
         wanted = list(primary_keys)
         with suppress(TypeError):
             wanted.sort()
@@ -188,26 +192,24 @@ class Locker:
 
     def _prepare(self, rows: Rows) -> list[Prepared]:
         lock = self._lock or ""
-        rows = internals.ordered(rows, self._key_order)
         if not lock or (internals.is_one_table(rows.query) and not self._meta.parents):
-            return [Prepared(rows, lock)]
+            return [self._statement(rows, lock)]
         # A lock on the whole query would take in joined rows, or be refused. But at MariaDB's
         # stricter isolation levels, only a read that locks sees the latest values.
         connection: Any = connections[self._alias]
         is_stale = connection.vendor == "mysql" and connection.isolation_level != "read committed"
-        return [Prepared(self._own_tables, lock), Prepared(rows, lock * is_stale)]
+        return [self._statement(self._own_tables, lock), self._statement(rows, lock * is_stale)]
+
+    def _statement(self, rows: Rows, lock: str) -> Prepared:
+        order = [term.expression.asc() for term in (self._key, *self._more_of_key)]
+        return Prepared(internals.ordered(rows, order), self._key.expression, lock)
 
     @cached_property
     def _own_tables(self) -> Rows:
         """Select a column of the model's table, and of each table that it inherits from."""
         models = (self._meta.model, *self._meta.all_parents)
         names = [f.attname for each in models for f in each._meta.local_concrete_fields[-1:]]
-        rows: Rows = QuerySet(self._model, using=self._alias).values_list(*names)
-        return internals.ordered(rows, self._key_order)
-
-    @cached_property
-    def _key_order(self) -> list[Any]:
-        return [self._ordering.terms[index].expression.asc() for index in self._ordering.primary]
+        return QuerySet(self._model, using=self._alias).values_list(*names)
 
     @cached_property
     def _is_view(self) -> bool:
@@ -225,10 +227,9 @@ class Locker:
         if lock and (self._alias, self._model) not in _lockable:
             try:
                 with transaction.atomic(self._alias):
-                    nothing = self._ordering.terms[self._ordering.primary[0]].equal(None)
-                    Prepared(self._own_tables, lock).fetch(nothing)
+                    self._statement(self._own_tables, lock).fetch(self._key.equal(None))
             except DatabaseError as error:
-                if internals.error_code(error) in _CANNOT_LOCK:
+                if db.error_code(error) in _CANNOT_LOCK:
                     return None
                 raise
             _lockable.add((self._alias, self._model))

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 
 from django.db import OperationalError, connections, transaction
 
+from django_continuations import db
 from django_continuations.sources.queryset import internals
 from django_continuations.sources.queryset.internals import Rows
 
@@ -35,7 +36,7 @@ def catching_timeouts(alias: str) -> Iterator[None]:
         with transaction.atomic(alias) if would_abort else nullcontext():
             yield
     except OperationalError as error:
-        if internals.error_code(error) in _TIMEOUTS:
+        if db.error_code(error) in _TIMEOUTS:
             raise StatementTimeout(*error.args) from error.__cause__
         raise
 
