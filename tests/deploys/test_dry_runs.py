@@ -13,6 +13,7 @@ from django.db.models import F
 from django_continuations import ContinuationError
 from django_continuations.execution import dry_run
 from django_continuations.models import BatchJob, BatchJobEvent
+from django_continuations.sources.queryset import planning
 from django_continuations.testing import crash_during_step, interrupt_during_step
 from tests.steps.jobs import Flaky, failure, finish, make_rows, run_once, trace, traces
 from tests.steps.test_other_connections import closing, in_event_loop, in_pool, in_thread
@@ -258,20 +259,39 @@ def test_a_bad_foreign_key_is_skipped_as_in_a_real_run(rehearse):
 
 
 @pytest.mark.databases("postgresql")
-def test_settings_and_iterators_outlive_a_checkpoint(rehearse):
+@pytest.mark.parametrize(
+    "sql", ["SET dry_run.tenant = 'acme'", "SELECT set_config('dry_run.tenant', 'acme', false)"]
+)
+def test_settings_and_iterators_outlive_a_checkpoint(rehearse, sql):
     make_rows(3)
+
+    def tenant():
+        cursor = connection.cursor()
+        cursor.execute("SHOW dry_run.tenant")
+        return cursor.fetchone()[0]
 
     @rehearse
     def job(self, step):
-        cursor = connection.cursor()
-        cursor.execute("SET dry_run.tenant = 'acme'")
+        connection.cursor().execute(sql)
         for row in Row.objects.iterator(chunk_size=1):
             hit(row)
             step.checkpoint()
-        cursor.execute("SHOW dry_run.tenant")
-        assert cursor.fetchone() == ("acme",)
+        assert tenant() == "acme"
+        connection.cursor().execute("RESET dry_run.tenant")
 
-    assert written(finish(job)) == {"row": (0, 3, 0)}
+    assert (written(finish(job)), tenant()) == ({"row": (0, 3, 0)}, "")
+
+
+def test_a_table_that_is_too_large_to_count_is_estimated_and_walked(rehearse, monkeypatch):
+    monkeypatch.setattr(planning, "COUNTED_ROWS", 2)
+    make_rows(5)
+
+    @rehearse
+    def job(self, step):
+        for rows in step.querysets(Row.objects.all()):
+            rows.update(hits=1)
+
+    assert (written(finish(job)), hits()) == ({"row": (0, 5, 0)}, [0] * 5)
 
 
 def test_shares_and_children_are_dry_too_and_a_plain_enqueue_is_undone(define):

@@ -23,14 +23,18 @@ _WRITE = re.compile(
     r"((?:\"[^\"]+\"|`[^`]+`|[\w.])+)",
     re.IGNORECASE,
 )
-_SESSION_SETTING = re.compile(r"\s*SET\s+(?!LOCAL|CONSTRAINTS|TRANSACTION)\w", re.IGNORECASE)
+_SESSION_SETTING = re.compile(
+    r"\s*(SET\s+(?!LOCAL|CONSTRAINTS|TRANSACTION)\w|RESET\s|SELECT\s+set_config\(.*,\s*false\s*\))",
+    re.IGNORECASE | re.DOTALL,
+)
 _LATER_COMMIT = re.compile(r";\s*COMMIT\b", re.IGNORECASE)
 # MariaDB commits when this is turned on.
 _AUTOCOMMIT = re.compile(r"\s*SET\b.*\bautocommit\b", re.IGNORECASE | re.DOTALL)
 _WRITES = ("INSERT", "REPLACE", "UPDATE", "DELETE", "WITH")
 _ENDS_A_TRANSACTION = ("BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT")
 # MariaDB commits before most others, such as TRUNCATE and CREATE.
-_SAFE_ON_MARIADB = (*_WRITES, "SELECT", "SAVEPOINT", "RELEASE", "ROLLBACK TO", "SET", "SHOW")
+_READS = ("SELECT", "SHOW", "EXPLAIN", "DESCRIBE")
+_SAFE_ON_MARIADB = (*_READS, *_WRITES, "SAVEPOINT", "RELEASE", "ROLLBACK TO", "SET")
 _REPLACED_METHODS = (
     "connect",
     "set_autocommit",
