@@ -3,7 +3,7 @@
 from contextlib import closing
 
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection
 from django.db.models import F, Prefetch
 
 from tests.steps.jobs import define, enqueued, finish, one_step
@@ -73,10 +73,10 @@ def test_a_deleted_row_is_not_brought_back(one_step, atlas):
 
 @pytest.mark.databases("postgresql", "mariadb")
 @pytest.mark.django_db(transaction=True)
-@pytest.mark.parametrize("style", ["iterate", "batches", "item step"])
+@pytest.mark.parametrize("style", ["iterate", "batches", "item step", "atomic item step"])
 def test_a_joined_row_loses_no_write_that_comes_during_the_block(enqueued, atlas, style):
     Book.objects.create(shelf=Shelf.objects.create(name="old"))
-    books, left = Book.objects.select_related("shelf"), [shelves.last().pk]
+    books, left = Book.objects.select_related("shelf"), [atlas.shelf_id]
 
     def work(book):
         if book.shelf_id in left:
@@ -92,9 +92,27 @@ def test_a_joined_row_loses_no_write_that_comes_during_the_block(enqueued, atlas
                 for book in held if style == "batches" else [held]:
                     work(book)
 
-    options = {"each": books.all, "atomic": True} if style == "item step" else {}
+    options = {"each": books.all, "atomic": "atomic" in style} if "item" in style else {}
     finish(enqueued(lambda self: self.step(work if options else loop, **options)))
-    assert [shelf.name for shelf in shelves.all()] == ["old!", "site!"]
+    assert [shelf.name for shelf in shelves.all()] == ["site!", "old!"]
+
+
+@pytest.mark.databases("postgresql", "mariadb")
+@pytest.mark.django_db(transaction=True)
+def test_a_batchs_related_rows_are_locked_from_the_first_save_of_one(one_step, atlas):
+    Book.objects.create(shelf=Shelf.objects.create())
+    lock = f"SELECT 1 FROM testapp_shelf WHERE id = {shelves.last().pk} FOR UPDATE NOWAIT"
+
+    @one_step
+    def job(self, step):
+        for books in step.batches(Book.objects.select_related("shelf")):
+            with closing(connection.copy()) as other, step.atomic():
+                other.cursor().execute(lock)
+                books[0].shelf.save()
+                with pytest.raises(OperationalError, match=r"(?i)lock"):
+                    other.cursor().execute(lock)
+
+    assert not finish(job).errors.exists()
 
 
 @reads

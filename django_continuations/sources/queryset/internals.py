@@ -312,12 +312,9 @@ def instances_beneath(items: list[Any]) -> dict[int, Any]:
     return found
 
 
-def read_again(instance: Model, alias: str, *, lock: bool = False) -> Any:
-    """Return a plain new instance of the same row, or None if that is gone."""
-    rows = QuerySet[Any](type(instance), using=alias).filter(pk=instance.pk).order_by()
-    if lock:
-        no_key = connections[alias].features.has_select_for_no_key_update
-        rows = rows.select_for_update(no_key=no_key)
+def read_again(instance: Model, rows: Rows) -> Any:
+    """Return a new instance of the same row, or None if that is gone."""
+    rows = rows.filter(pk=instance.pk)
     return next(iter(Builder(rows).build(fetch(rows))), None)
 
 

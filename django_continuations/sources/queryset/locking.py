@@ -60,7 +60,7 @@ class Locker:
                 if not is_whole or page.versions[place] != snapshot.version:
                     changed.append((place, item))
             # A join or an aggregate's filter can hide a row that is still there.
-            elif fresh := internals.read_again(item, self._alias):
+            elif fresh := self._plain_instance(item):
                 snapshots.merge(item, fresh, related)
             else:
                 gone.append(item)
@@ -127,7 +127,7 @@ class Locker:
                 raise StaleItem(item, None)
             now = snapshot.values
             if not now.keys() >= before.keys():
-                now = vars(internals.read_again(item, using))
+                now = vars(self._plain_instance(item))
             if snapshots.differ(before, now):
                 raise StaleItem(item, *self.read_anew([snapshot.key]))
             yield
@@ -150,8 +150,11 @@ class Locker:
             return True
         if snapshot.is_whole:
             return False
-        fresh = internals.read_again(item, self._alias)
+        fresh = self._plain_instance(item)
         return not fresh or any(name in snapshot.values for name in snapshot.edits(fresh))
+
+    def _plain_instance(self, item: Model) -> Any:
+        return internals.read_again(item, QuerySet(type(item), using=self._alias).order_by())
 
     def _read(
         self, statements: list[Prepared], primary_keys: list[Any]

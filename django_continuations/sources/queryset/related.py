@@ -4,11 +4,14 @@ Such a row is often shared and only read, so it is locked when it is saved, and 
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from django.db import OperationalError, connections
+from django.db.models import QuerySet
 
 from django_continuations import db
 from django_continuations.sources.queryset import internals, snapshots
@@ -57,38 +60,62 @@ class OwnWrites:
         return [(quote(each._meta.db_table), each._meta) for each in (model, *meta.all_parents)]
 
 
-def follow(instances: list[Any], alias: str) -> None:
-    """Give a snapshot and a guard to instances that were read along with a loop's items."""
+def follow(instances: list[Any], alias: str, *, always: bool) -> None:
+    """Guard instances that were read along with a loop's items: in a transaction, or always."""
+    guard = partial(_guard_save, always=always)
     for instance in instances:
         instance._state.snapshot = snapshot = snapshots.Snapshot(instance, None, None)
-        snapshot.guard = _guard_save
+        snapshot.guard = guard
     if instances:
         own_writes = OwnWrites.of(connections[alias]) or OwnWrites(connections[alias])
         for model in set(map(type, instances)):
             own_writes.watch(model)
 
 
+def lock_together(batch: list[Any]) -> None:
+    """Have a batch's first save of a model lock all its rows, or a busy site would always win."""
+    keys: dict[type, list[Any]] = defaultdict(list)
+    for instance in internals.instances_beneath(batch).values():
+        if snapshot := snapshots.find(instance):
+            snapshot.locked_with = keys[type(instance)]
+            snapshot.locked_with.append(instance.pk)
+
+
 @contextmanager
-def _guard_save(instance: Any, using: str, update_fields: Any) -> Iterator[None]:
+def _guard_save(instance: Any, using: str, update_fields: Any, *, always: bool) -> Iterator[None]:
     connection, snapshot = connections[using], instance._state.snapshot
     own_writes = OwnWrites.of(connection)
     if (
-        own_writes
-        and db.in_transaction(connection)
-        and not snapshot.is_detached(snapshot.edits(instance))
-        and not own_writes.may_have_changed(instance, since=snapshot.read_at)
+        own_writes is None
+        or not (always or db.in_transaction(connection))
+        or snapshot.is_detached(snapshot.edits(instance))
+        or own_writes.may_have_changed(instance, since=snapshot.read_at)
         # There, each checkpoint's rollback would pass for a write of the site's.
-        and not db.in_dry_run(connection)
+        or db.in_dry_run(connection)
     ):
-        fresh = internals.read_again(instance, using, lock=True)
-        at_stake = snapshot.at_stake(instance, update_fields)
-        if fresh is None or snapshots.differ(at_stake, vars(fresh)):
-            raise OperationalError(
-                db.ROW_HAS_CHANGED,
-                f"{instance._meta.label} {instance.pk!r} was changed or deleted after the loop "
-                "had read it, and saving it would undo that. If this keeps happening, use update() "
-                "with F(), or read the row with select_for_update() in the block.",
-            )
-        snapshot.keep_edits(instance)
-        snapshots.merge(instance, fresh, {})
-    yield
+        yield
+        return
+    with db.transaction(connection) if connection.get_autocommit() else nullcontext():
+        _catch_up(instance, using, update_fields)
+        yield
+
+
+def _catch_up(instance: Any, using: str, update_fields: Any) -> None:
+    snapshot, features = instance._state.snapshot, connections[using].features
+    # Not "pk", which under inheritance would bring in the parent's ordering.
+    attnames = [field.attname for field in instance._meta.pk_fields]
+    rows = QuerySet[Any](type(instance), using=using).order_by(*attnames)
+    rows = rows.select_for_update(no_key=features.has_select_for_no_key_update)
+    if (keys := snapshot.locked_with) and features.has_select_for_update:
+        internals.fetch(rows.filter(pk__in=keys).values_list(*attnames))
+        keys.clear()
+    fresh = internals.read_again(instance, rows)
+    if fresh is None or snapshots.differ(snapshot.at_stake(instance, update_fields), vars(fresh)):
+        raise OperationalError(
+            db.ROW_HAS_CHANGED,
+            f"{instance._meta.label} {instance.pk!r} was changed or deleted after the loop had "
+            "read it, and saving it would undo that. If this keeps happening, use update() with "
+            "F(), or read the row with select_for_update() in the block.",
+        )
+    snapshot.keep_edits(instance)
+    snapshots.merge(instance, fresh, {})

@@ -58,6 +58,8 @@ class Reader:
         self.stamps = self.rows.prefetch_related(None).values_list(*selected) if stamped else None
         self.save_guard: Any = None
         self.has_instances = internals.has_instances(queryset)
+        is_joined, is_prefetched = queryset.query.select_related, internals.has_prefetches(queryset)
+        self.has_related = self.has_instances and bool(is_joined or is_prefetched)
 
     @cached_property
     def builder(self) -> internals.Builder:
@@ -92,7 +94,7 @@ class Reader:
                 joined = [
                     each for item in items for each in snapshots.related_instances(item, joins)
                 ]
-                related.follow(joined, self.rows.db)
+                self._follow(joined)
         if prefetch and items:
             self._prefetch(items)
         return items
@@ -104,7 +106,10 @@ class Reader:
         earlier = internals.instances_beneath(items).keys() | set(map(id, items))
         self.builder.prefetch(items)
         held = internals.instances_beneath(items)
-        related.follow([held[each] for each in held.keys() - earlier], self.rows.db)
+        self._follow([held[each] for each in held.keys() - earlier])
+
+    def _follow(self, instances: list[Any]) -> None:
+        related.follow(instances, self.rows.db, always=bool(self.save_guard))
 
     def _versions(self, raws: list[Raw]) -> list[Raw]:
         volatile, mutable = self._odd_columns

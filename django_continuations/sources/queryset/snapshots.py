@@ -50,6 +50,8 @@ class Snapshot:
     was_saved = False
     # If set, it gives a context manager to run the instance's save() in.
     guard: Any = None
+    # The primary keys of rows to lock along with this one.
+    locked_with: list[Any] | None = None
 
     def __init__(self, instance: Model, key: Key, version: Any) -> None:
         # The key is the row's primary key, as the database holds it.

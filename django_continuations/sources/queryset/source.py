@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 
 from django_continuations.exceptions import InvalidSourceError, SourceChangedError
 from django_continuations.sources.base import Item, Key, NoItem, Plan, Source, Writer
-from django_continuations.sources.queryset import internals, validation
+from django_continuations.sources.queryset import internals, related, validation
 from django_continuations.sources.queryset.interference import ReadTables
 from django_continuations.sources.queryset.keyset import KeyRange
 from django_continuations.sources.queryset.locking import Locker, has_stamps
@@ -243,6 +243,8 @@ class QuerySetSource(Source[Item]):
 
     def _batch(self, pieces: list[Piece], last: Key) -> Iterator[tuple[Key, int, list[Item]]]:
         items = [item for piece in pieces for item in self._reader.build(piece.content)]
+        if self._reader.has_related:
+            related.lock_together(items)
         yield last, len(items), items
         self._movement.check_unmoved([key for piece in pieces for key in piece.keys])
 
