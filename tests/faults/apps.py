@@ -10,8 +10,17 @@ class FaultsConfig(AppConfig):
     name = "tests.faults"
 
     def ready(self):
+        hide_link_port()
         if settings.WITHOUT_FENCING:
             remove_fence()
+
+
+def hide_link_port():
+    """Make the workers one fleet, with one leader, though each has its own link to the database."""
+    database = settings.DATABASES["default"]
+    if port := database.get("PORT"):
+        database["PORT"] = ""
+        database.setdefault("OPTIONS", {})["port"] = int(port)
 
 
 def remove_fence():

@@ -74,6 +74,8 @@ class Run:
     def passes(self):
         with self._cleanup, self.fleet:
             self.fleet.start_all()
+            channels = self.project.redis.client.pubsub_channels("continuations:*:sweep")
+            assert len(channels) <= 1, "The workers would each sweep, and never elect a leader."
             with self._site:
                 self._inject_all()
             if not (problems := _repeats()):
