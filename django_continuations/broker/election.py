@@ -46,7 +46,8 @@ class Election:
 
     def stand_back(self, seconds: float) -> None:
         """Leave the lead to the others for a while."""
-        self._leads_since, self._due_at = None, time.monotonic() + seconds
+        # Its own last announcement is still to be heard, and must not cut this short.
+        self._leads_since, self._due_at = None, max(self._due_at, time.monotonic() + seconds)
 
     def _listen_and_announce(self) -> bool:
         if self._subscription is None:

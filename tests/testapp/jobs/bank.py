@@ -137,7 +137,7 @@ class WaitingTransfers(Banking, ContinuableJob, BatchJob):
 
     def move(self, step):
         for number, transfer in enumerate(step.iterate(self.transfers)):
-            if number == 15:
+            if number == 6:
                 step.wait(WAIT_SECONDS)
             self.commit(step, transfer)
 
