@@ -7,6 +7,7 @@ from django.core import mail
 
 from django_continuations.testing import assert_resumable, crash_during_step, run_enqueued_jobs
 from tests.docs.pages import examples
+from tests.support.variants import variant
 from tests.testapp.models.shop import Customer, Invoice, Order, Tenant
 
 PAGE = "docs/recipes.md"
@@ -44,7 +45,7 @@ def subscribers():
 
 
 @examples(PAGE, "Monthly billing")
-@pytest.mark.parametrize("search_lags", [False, True])
+@pytest.mark.parametrize("search_lags", [variant(False), True])
 def test_billing_charges_each_customer_once(shop, subscribers, search_lags):
     payments = shop.payments
 

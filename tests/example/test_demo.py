@@ -7,6 +7,7 @@ import pytest
 from tests.example.demo import EXAMPLE, ORDERS
 from tests.support.browser import open_page
 from tests.support.programs import find_program
+from tests.support.variants import variant
 
 pytestmark = [pytest.mark.databases("sqlite"), pytest.mark.timeout(300)]
 
@@ -42,9 +43,7 @@ def import_prices(page, demo):
     page.reload()
 
 
-@pytest.mark.parametrize(
-    "server", ["redis-server", pytest.param("fakeredis", marks=pytest.mark.variant)]
-)
+@pytest.mark.parametrize("server", ["redis-server", variant("fakeredis")])
 def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_demo, server):
     demo = start_demo(programs=None if server == "fakeredis" else real_redis(), orders=ORDERS)
     assert demo.wait_for(r"Started (\S+)\.") == server
@@ -106,10 +105,10 @@ def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_dem
 @pytest.mark.parametrize(
     "stop",
     [
-        pytest.param(lambda demo: demo.press_ctrl_c(), id="Ctrl-C"),
+        variant(lambda demo: demo.press_ctrl_c(), id="Ctrl-C"),
         pytest.param(lambda demo: demo.process.terminate(), id="SIGTERM"),
-        pytest.param(lambda demo: os.killpg(demo.process.pid, signal.SIGTERM), id="SIGTERM to all"),
-        pytest.param(lambda demo: os.killpg(demo.process.pid, signal.SIGHUP), id="hang-up"),
+        variant(lambda demo: os.killpg(demo.process.pid, signal.SIGTERM), id="SIGTERM to all"),
+        variant(lambda demo: os.killpg(demo.process.pid, signal.SIGHUP), id="hang-up"),
     ],
 )
 def test_stopping_the_demo_in_the_middle_of_a_job_leaves_nothing(start_demo, stop):

@@ -32,6 +32,7 @@ def test_every_transfer_happens_once_under_random_faults(project):
     assert int(landed) >= 20
 
 
+@pytest.mark.variant
 def test_without_fencing_a_thawed_worker_repeats_transfers(project):
     # The run ends soon after the first repeat, so the number of faults is only a ceiling.
     options = ["--without-fencing", "--only", "freeze-past-lease", "--faults", "40"]

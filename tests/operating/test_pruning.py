@@ -89,6 +89,7 @@ def test_finished_shares_stay_while_their_job_does():
     assert BatchJob.objects.count() == 3
 
 
+@pytest.mark.combinations
 @pytest.mark.parametrize("through_share", [False, True])
 @pytest.mark.parametrize(
     "link",

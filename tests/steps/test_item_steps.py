@@ -53,6 +53,7 @@ def test_each_item_is_done_and_counted_once(item_step, mode, partitions):
     assert (job.progress.done, job.progress.total) == (40, 40)
 
 
+@pytest.mark.combinations
 @pytest.mark.parametrize("extra", [{}, {"partitions": 2}, {"rate": "1/h"}], ids=str)
 @pytest.mark.parametrize("name", EXACT)
 def test_rows_counts_and_skips_are_exact_after_any_stop_or_crash(define, name, extra):

@@ -40,6 +40,7 @@ def tallies(job):
     return job.state["n"], job.counts["seen"], len(list(job.skipped()))
 
 
+@pytest.mark.combinations
 @pytest.mark.parametrize("then", GOING_ON)
 @pytest.mark.parametrize("loop", SPELLINGS.values(), ids=SPELLINGS)
 def test_a_break_gives_the_same_result_after_any_stop_or_crash(define, loop, then):
@@ -49,6 +50,7 @@ def test_a_break_gives_the_same_result_after_any_stop_or_crash(define, loop, the
     assert assert_resumable(job_type, observe=lambda: tallies(job_type.objects.last())) == (3, 3, 1)
 
 
+@pytest.mark.combinations
 @pytest.mark.parametrize("fault", ["flaky()", "if not step.resumed: step.wait(1)"])
 @pytest.mark.parametrize("then", ["", *GOING_ON])
 @pytest.mark.parametrize("loop", SPELLINGS.values(), ids=SPELLINGS)

@@ -63,6 +63,7 @@ def deploy(one_step):
     return deploy
 
 
+@pytest.mark.combinations
 @pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
 @pytest.mark.parametrize(
     ("old", "new", "after"),

@@ -11,7 +11,7 @@ import pytest
 from tests.support.programs import MissingProgram
 from tests.support.project import DATABASE_SERVERS, Project
 
-pytest_plugins = ["tests.support.scheduling"]
+pytest_plugins = ["tests.support.scheduling", "tests.support.variants"]
 
 PROJECT = pytest.StashKey[Project]()
 DATABASE_FIXTURES = {"db", "django_db_setup", "live_server", "project", "transactional_db"}
@@ -46,6 +46,7 @@ def pytest_load_initial_conftests(early_config):
 def pytest_runtestloop():
     # Otherwise each full collection and each search for an object's holders visits them all.
     gc.freeze()
+    gc.set_threshold(20_000)
     gc.enable()
 
 

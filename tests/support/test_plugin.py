@@ -28,6 +28,14 @@ def test_marker(): ...
 class Tests(TestCase):
     def test_class(self): ...
 """
+COMBINATIONS = """
+import pytest
+
+@pytest.mark.combinations
+@pytest.mark.parametrize("letter", "ab")
+@pytest.mark.parametrize("digit", "123")
+def test_it(digit, letter): ...
+"""
 
 
 @pytest.fixture
@@ -71,3 +79,9 @@ def test_database_tests_are_found_however_they_ask_for_the_database(run_pytest):
 
     found = set(re.findall(r"::test_(\w+)", result.stdout))
     assert found == {"class", "fixture", "marker", "processes"}
+
+
+def test_by_default_just_enough_combinations_run_to_use_each_value(run_pytest):
+    result = run_pytest(COMBINATIONS, "--collect-only", "--quiet")
+
+    assert re.findall(r"test_it\[(.+)\]", result.stdout) == ["1-a", "2-b", "3-a"]

@@ -1,9 +1,13 @@
+from functools import partial
+
 import pytest
 
+from tests.support.variants import variant
 from tests.testapp.jobs.improvised import Improvised
 from tests.testapp.models import Row
 
 ALIASES = ["default", "other"]
+LONG_MODULES = ("test_resumable_correct_jobs", "test_resumable_faulty_jobs")
 
 
 @pytest.fixture
@@ -26,8 +30,11 @@ def rows():
 
 def pytest_generate_tests(metafunc):
     if "rows" in metafunc.fixturenames:
+        on_database = partial(pytest.mark.django_db, databases=ALIASES)
+        # assert_resumable rolls each run back in either, so for these jobs the two differ little.
+        committed = variant if metafunc.module.__name__.endswith(LONG_MODULES) else pytest.param
         modes = [
-            pytest.param(name, marks=pytest.mark.django_db(transaction=real, databases=ALIASES))
-            for name, real in (("rolled_back", False), ("committed", True))
+            pytest.param("rolled_back", marks=[on_database()]),
+            committed("committed", marks=[on_database(transaction=True)]),
         ]
         metafunc.parametrize("rows", modes, indirect=True)

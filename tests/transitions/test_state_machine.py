@@ -25,6 +25,7 @@ from django_continuations.models.choices import ENDINGS
 from django_continuations.steps.checkpoint import Reason
 from django_continuations.transitions import enqueue
 from django_continuations.transitions.executions import Ending
+from tests.support.variants import variant
 from tests.testapp.jobs.transitions import DuoPuppet, Puppet, SoloPuppet
 from tests.transitions import model
 from tests.transitions.driving import SHARING, SUCCESS, Driver
@@ -200,12 +201,13 @@ class Transitions(RuleBasedStateMachine):
 
 
 @pytest.mark.timeout(300)
-def test_transitions_follow_the_model(db):
+@pytest.mark.parametrize("examples", [10, variant(25)])
+def test_transitions_follow_the_model(db, examples):
     seeded = settings(
         derandomize=True,
         database=None,
         deadline=None,
-        max_examples=25,
+        max_examples=examples,
         stateful_step_count=40,
         suppress_health_check=list(HealthCheck),
     )
