@@ -1,3 +1,4 @@
+import gc
 import json
 from collections import OrderedDict
 from datetime import UTC, datetime, time, timedelta, timezone
@@ -104,6 +105,8 @@ def test_a_model_instance_is_told_to_pass_its_key(accept):
 
 @ENTRY_POINTS
 def test_a_value_that_contains_itself_is_refused(accept):
+    # Or another test's garbage may be finalised at the recursion limit, and fail there.
+    gc.collect()
     value = {}
     value["self"] = [value]
     with pytest.raises(InvalidValueError, match="contains itself"):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 
 import pytest
 from django.db.models import F
@@ -490,7 +490,6 @@ def delegate(items):
         chain,
         delegate,
         lambda items: delegate(chain(items)),
-        lambda items: islice(items, 9),
         lambda items: map(int, items),
         lambda items: (item for item in items),
         lambda items: iter(iter(items).__next__, None),
@@ -518,9 +517,16 @@ def loop_then_hand(step):
         step.advance()
 
 
-def side_by_side(step):
+def zipped(step):
     for _ in zip(step.iterate([1, 2]), step.iterate([1, 2]), strict=True):
         pass
+
+
+def side_by_side(step):
+    inner = iter(step.iterate([1, 2]))
+    for _ in step.iterate([1, 2]):
+        for _ in inner:
+            break
 
 
 @pytest.mark.parametrize(
@@ -529,6 +535,7 @@ def side_by_side(step):
         (hand_then_loop, "Use one or the other"),
         (loop_then_hand, "Use one or the other"),
         (side_by_side, "side by side"),
+        (zipped, "zip the source"),
         (lambda step: step.querysets([1]), "takes a QuerySet"),
         (lambda step: step.batches([1], size=0), "size must be a whole number from 1"),
         (lambda step: step.iterate([1], total=-1), "total must be a whole number from 0"),

@@ -132,6 +132,7 @@ def job_of(one_step):
         "enumerate(chunks(ProgressBar(LOOP)))",
         # These would count from the start again on resume.
         "islice(LOOP, 1, None)",
+        "islice(LOOP, 3)",
         "dropwhile(lambda n: n % 2 == 0, LOOP)",
         "compress(LOOP, [0, 1, 1])",
         "zip(LOOP, 'abcdef')",
