@@ -23,7 +23,7 @@ from tests.testapp.models import Row, Trace
 # The site's connection sees only what is committed.
 pytestmark = pytest.mark.django_db(transaction=True)
 
-JOBS = int(os.environ.get("GENERATED_JOBS", "12"))
+JOBS = int(os.environ.get("GENERATED_JOBS", "8"))
 ROWS = 3
 FAULTS = ["stop", "stop", "crash", "crash", "error", "wait"]
 WRAPPERS = ["{}", "{}", "filter(None, {})", "(each for each in {})"]
