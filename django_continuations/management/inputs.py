@@ -14,7 +14,7 @@ from django_continuations import registry
 from django_continuations.exceptions import closest, suggestion
 from django_continuations.forms import ArgumentsForm, UnsupportedParameterError, form_class
 from django_continuations.job import ContinuableJob
-from django_continuations.management.base import Exit, stop
+from django_continuations.management.terminal import Exit, stop
 from django_continuations.models import BatchJob
 
 
@@ -25,8 +25,9 @@ def actor() -> str:
         return "command line"
 
 
-def type_name(name: str, known: Sequence[str]) -> str:
+def _type_name(name: str) -> str:
     """Return a stored type, given that or, where it is the only one, its last part."""
+    known = list(registry.startable())
     if name in known:
         return name
     short = {each: each.rpartition(".")[2] for each in known}
@@ -45,15 +46,12 @@ def type_name(name: str, known: Sequence[str]) -> str:
 
 
 def job_type(name: str) -> type[ContinuableJob]:
-    startable = registry.startable()
-    return startable[type_name(name, list(startable))]
+    return registry.startable()[_type_name(name)]
 
 
 def stored_type(name: str) -> str:
-    """Like ``type_name``, for a type that has jobs but may no longer have a class."""
-    if BatchJob.objects.filter(type=name).exists():
-        return name
-    return type_name(name, list(registry.startable()))
+    """Return the name of a type to filter by, which may have jobs but no longer a class."""
+    return name if BatchJob.objects.filter(type=name).exists() else _type_name(name)
 
 
 def job(pk: int) -> BatchJob:

@@ -5,12 +5,26 @@ import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from enum import IntEnum
 from typing import Any
 
-from django.core.management.base import OutputWrapper
+from django.core.management.base import CommandError, OutputWrapper
 from tqdm import tqdm
 
 logger = logging.getLogger("django_continuations")
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    USAGE = 2
+    PAUSED = 3
+    CANCELLED = 4
+    # As a shell reports Ctrl-C.
+    INTERRUPTED = 130
+
+
+def stop(message: object, status: Exit = Exit.FAILED) -> CommandError:
+    return CommandError(lines(str(message)), returncode=status.value)
 
 
 def line(value: object) -> str:

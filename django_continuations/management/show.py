@@ -1,6 +1,7 @@
 """Subcommands that describe jobs."""
 
-import json as json_module
+import json
+from argparse import Namespace
 from collections.abc import Iterator
 from functools import reduce
 from operator import or_
@@ -10,7 +11,6 @@ from typing import Any
 from django_continuations import display, masking, outputs
 from django_continuations.execution import dry_run
 from django_continuations.management import inputs, serializers, terminal
-from django_continuations.management.base import ID, JSON, argument, subcommand, whole_number
 from django_continuations.management.terminal import Terminal
 from django_continuations.models import BatchJob, Status
 from django_continuations.summary import (
@@ -26,38 +26,21 @@ CELL_LENGTH = 80
 VALUE_LENGTH = 2000
 
 
-@subcommand(
-    "list",
-    "List jobs, newest first.",
-    JSON,
-    argument("--type", "Only jobs of this type."),
-    argument("--status", "May be given more than once.", action="append", choices=Status.values),
-    argument("--queue", "Only jobs on this queue."),
-    argument("--limit", "50 by default; 0 for all.", type=whole_number(0), default=50),
-)
-def list_jobs(
-    out: Terminal,
-    *,
-    status: list[str] | str | None,
-    type: str | None,
-    queue: str | None,
-    limit: int,
-    json: bool,
-    **options: Any,
-) -> None:
+def list_jobs(out: Terminal, options: Namespace) -> None:
+    status, limit = options.status, options.limit
     jobs = BatchJob.objects.filter(parent_job=None)
     if status:
         ancestors = ancestors_of_running_jobs()
         statuses = [status] if isinstance(status, str) else status
         jobs = reduce(or_, (with_status(jobs, each, ancestors) for each in statuses))
-    if type is not None:
-        jobs = jobs.filter(type=inputs.stored_type(type))
-    if queue is not None:
-        jobs = jobs.filter(queue_name=queue)
+    if options.type is not None:
+        jobs = jobs.filter(type=inputs.stored_type(options.type))
+    if options.queue is not None:
+        jobs = jobs.filter(queue_name=options.queue)
     jobs = jobs.order_by("-id")
     found = list(jobs[: limit + 1] if limit else jobs)
     shown = found[: limit or None]
-    if json:
+    if options.json:
         out.stdout.write(serializers.to_json([serializers.summary(job) for job in shown]))
     elif shown:
         heading = ["ID", "TYPE", "STATUS", "STEP", "PROGRESS", "CREATED", "NOTE"]
@@ -68,10 +51,9 @@ def list_jobs(
         out.note(f"These are the newest {limit}. For all, add --limit 0.")
 
 
-@subcommand("show", "Show a job with its history.", ID, JSON)
-def show(out: Terminal, *, id: int, json: bool, **options: Any) -> None:
-    job = inputs.job(id)
-    if json:
+def show(out: Terminal, options: Namespace) -> None:
+    job = inputs.job(options.id)
+    if options.json:
         out.stdout.write(serializers.to_json(serializers.details(job)))
     else:
         out.stdout.write("\n\n".join(_sections(job, serializers.details(job, limit=HISTORY_ROWS))))
@@ -195,7 +177,7 @@ def _history(title: str, count: int, rows: list[list[Any]]) -> Iterator[str]:
 
 
 def _value(value: Any, length: int = CELL_LENGTH) -> str:
-    text = json_module.dumps(serializers.plain(value), ensure_ascii=False)
+    text = json.dumps(serializers.plain(value), ensure_ascii=False)
     return "" if value is None else display.shorten(text, length)
 
 
