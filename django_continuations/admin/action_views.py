@@ -5,6 +5,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
+from django.contrib.admin import action as admin_action
 from django.contrib.admin import helpers
 from django.core.exceptions import PermissionDenied
 from django.db import Error
@@ -42,7 +43,7 @@ def buttons(admin: BaseJobAdmin, request: HttpRequest, summary: JobSummary) -> d
     offered = [
         (action, admin.url(request, action.name, job.pk))
         for action in actions.ALL
-        if action.name in names and _may(admin, request, action, job)
+        if action.name in names and _permits(admin, request, action, job)
     ]
     return {"buttons": offered, "shown_input": _shown_input([job])}
 
@@ -55,12 +56,22 @@ def action_view(
     except JobGoneError as error:
         messages.warning(request, str(error))
         return HttpResponseRedirect(admin.url(request, "changelist"))
-    if not _may(admin, request, action, job):
+    if not _permits(admin, request, action, job):
         raise PermissionDenied
     return _act(admin, request, action, [job], admin.url(request, "change", job.pk))
 
 
-def act_on_selected(
+def list_action(action: Action, description: Any) -> Any:
+    """Return an entry for the list's menu of actions."""
+
+    @admin_action(description=description, permissions=[action.permission])
+    def run(admin: BaseJobAdmin, request: HttpRequest, jobs: QuerySet[BatchJob]) -> HttpResponse:
+        return _act_on_selected(admin, request, action, jobs)
+
+    return run
+
+
+def _act_on_selected(
     admin: BaseJobAdmin, request: HttpRequest, action: Action, in_list: QuerySet[BatchJob]
 ) -> HttpResponse:
     """Act on the jobs that were chosen, even those that the list's filters have since let go."""
@@ -68,7 +79,7 @@ def act_on_selected(
     if is_across and SHOWN_INPUT not in request.POST:
         ids = list(in_list.values_list("id", flat=True)[: queries.COUNT_LIMIT + 1])
     else:
-        chosen = _shown(request) or request.POST.getlist(helpers.ACTION_CHECKBOX_NAME)
+        chosen = _shown_versions(request) or request.POST.getlist(helpers.ACTION_CHECKBOX_NAME)
         ids = sorted({pk for each in chosen if (pk := queries.as_id(str(each)))}, reverse=True)
     if len(ids) > queries.COUNT_LIMIT:
         del ids[queries.COUNT_LIMIT :]
@@ -82,23 +93,24 @@ def act_on_selected(
     return _act(admin, request, action, jobs, request.get_full_path())
 
 
-def _may(admin: BaseJobAdmin, request: HttpRequest, action: Action, job: BatchJob) -> bool:
+def _permits(admin: BaseJobAdmin, request: HttpRequest, action: Action, job: BatchJob) -> bool:
     if not getattr(admin, f"has_{action.permission}_permission")(request, job):
         return False
     # Resuming a child may resume the jobs above it.
     parent = job.parent_job if action is actions.RESUME else None
-    return parent is None or _may(admin, request, action, parent)
+    return parent is None or _permits(admin, request, action, parent)
 
 
 def _act(
     admin: BaseJobAdmin, request: HttpRequest, action: Action, jobs: list[BatchJob], back: str
 ) -> HttpResponse:
+    """Ask for confirmation if it is still needed, or else act and redirect to ``back``."""
     is_confirmed = submissions.may_act(request) and ("post" in request.POST or not action.question)
-    form = None
+    shown, form = _shown_versions(request), None
     if action.form and len(jobs) == 1:
         form = action.form(jobs[0], request.POST if is_confirmed else None)
     # A form's choices may be wrong only because the job has moved on, which _apply() then says.
-    is_stale = len(jobs) == 1 and action.is_stale(jobs[0].pk, _shown(request).get(jobs[0].pk))
+    is_stale = len(jobs) == 1 and action.is_stale(jobs[0].pk, shown.get(jobs[0].pk))
     if not is_confirmed or (form and not is_stale and not form.is_valid()):
         context = {
             "title": action.label,
@@ -112,11 +124,11 @@ def _act(
         return admin.render(request, "confirm", context)
 
     def act(job: BatchJob) -> None:
-        if not _may(admin, request, action, job):
+        if not _permits(admin, request, action, job):
             raise InvalidTransitionError(_("You may not change %s.") % display.title(job))
         action.apply(job, shown.get(job.pk), by=request.user.get_username(), **options)
 
-    shown, options = _shown(request), form.cleaned_data if form and form.is_valid() else {}
+    options = form.cleaned_data if form and form.is_valid() else {}
     changed = _apply(request, action, jobs, act)
     if action is actions.DELETE and changed:
         # No event is left to say who did this.
@@ -162,6 +174,6 @@ def _shown_input(jobs: list[BatchJob]) -> str:
     return ",".join(f"{job.pk}:{versions.get(job.pk)}" for job in jobs)
 
 
-def _shown(request: HttpRequest) -> dict[int, str]:
+def _shown_versions(request: HttpRequest) -> dict[int, str]:
     pairs = (each.partition(":") for each in request.POST.get(SHOWN_INPUT, "").split(","))
     return {pk: version for text, _colon, version in pairs if (pk := queries.as_id(text))}

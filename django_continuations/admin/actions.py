@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 from django.db.models import OuterRef, Q, Subquery
+from django.forms import Form
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext_lazy, pgettext_lazy
 
 from django_continuations import control, display, queries
-from django_continuations.admin.forms import ActionForm, EventForm, RestartForm, SpeedForm
+from django_continuations.admin.forms import EventForm, RestartForm, SpeedForm
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, BatchJobExecution, Status
 from django_continuations.pruning import referred_to
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def versions(job_ids: list[int]) -> dict[int, str]:
-    """Return text for each job that names its run, then how far that has got, and its waits."""
+    """Return "run.status.execution.waits" for each job, by which a stale form is recognised."""
     executions = queries.newest(BatchJobExecution.objects.all(), "job_id", OuterRef("pk"))
     jobs = BatchJob.objects.filter(pk__in=job_ids)
     found = jobs.values_list("id", "run_key", "status", Subquery(executions.values("id")[:1]))
@@ -44,7 +44,7 @@ def _waits(job_ids: list[int]) -> dict[int, list[object]]:
     waits: dict[int, list[object]] = defaultdict(list)
     for pk, parent, child_step, until, names in sorted(family.values_list(*columns)):
         if until or names:
-            # By their places, since a name may hold a secret.
+            # Only the dict's keys, since an event's name may hold a secret.
             waits[parent if parent and not child_step else pk].append((until, sorted(names or ())))
     return waits
 
@@ -57,7 +57,7 @@ class Action:
     done: "StrOrPromise"
     # An action with a question asks it first.
     question: "StrOrPromise" = ""
-    form: type[ActionForm] | None = None
+    form: Callable[[BatchJob, Any], Form] | None = None
     permission: str = "change"
     is_destructive: bool = False
     # Whether it is only for the job exactly as the form showed it, and not just for that run.
@@ -71,13 +71,14 @@ class Action:
         return shown.split(".")[:parts] != versions([job_id]).get(job_id, shown).split(".")[:parts]
 
     def apply(self, job: BatchJob, shown: str | None, **options: Any) -> None:
-        with ExitStack() as stack:
-            # The first look takes no lock, which a job that is running again may be holding.
+        # The first look takes no lock, which a job that is running again may be holding.
+        self._refuse_stale(job, shown)
+        if not self.is_exact:
+            self.run(job, **options)
+            return
+        takeover.recover_family(job)
+        with rows.locked(job.pk):
             self._refuse_stale(job, shown)
-            if self.is_exact:
-                takeover.recover_family(job)
-                stack.enter_context(rows.locked(job.pk))
-                self._refuse_stale(job, shown)
             self.run(job, **options)
 
     def _refuse_stale(self, job: BatchJob, shown: str | None) -> None:

@@ -46,12 +46,9 @@ class BaseJobAdmin(ModelAdmin):
         filters = self.get_preserved_filters(request)
         return add_preserved_filters({"opts": self.opts, "preserved_filters": filters}, url)
 
-    def has_start_permission(self, request: HttpRequest, job_type: type[ContinuableJob]) -> bool:
-        return permissions.has(request.user, "add", job_type)
-
     def has_view_permission(self, request: HttpRequest, obj: BatchJob | None = None) -> bool:
-        may_own = obj is None and bool(self.startable(request))
-        return may_own or self._has_permission(request, "view", obj)
+        may_start_jobs = obj is None and bool(self.startable(request))
+        return may_start_jobs or self._has_permission(request, "view", obj)
 
     def has_change_permission(self, request: HttpRequest, obj: BatchJob | None = None) -> bool:
         return self._has_permission(request, "change", obj)
@@ -70,7 +67,7 @@ class BaseJobAdmin(ModelAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[BatchJob]:
         jobs = super().get_queryset(request)
-        # Anyone else is here by a subclass's own rule.
+        # A subclass that admits a user by a rule of its own also decides what that user sees.
         is_here_by_permission = BaseJobAdmin.has_view_permission(self, request)
         return permissions.viewable(request.user, jobs) if is_here_by_permission else jobs
 
@@ -78,7 +75,7 @@ class BaseJobAdmin(ModelAdmin):
         return [
             job_type
             for job_type in registry.startable().values()
-            if issubclass(job_type, self.model) and self.has_start_permission(request, job_type)
+            if issubclass(job_type, self.model) and permissions.has(request.user, "add", job_type)
         ]
 
     def find_job(self, request: HttpRequest, object_id: str) -> BatchJob:

@@ -1,15 +1,15 @@
-"""The list of jobs: its filters, its search and its counts."""
+"""The list of jobs: its columns, its filters and its counts."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from django.conf import settings
-from django.contrib.admin import SimpleListFilter
+from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
 from django.core.paginator import Paginator
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
+from django.template.loader import render_to_string
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
@@ -34,7 +34,20 @@ _OPEN_COLUMNS = {"id", "status", "type", "queue_name", "started_by", "created_at
 CLOSED_COLUMNS = {field.name for field in BatchJob._meta.fields} - _OPEN_COLUMNS
 
 
-class ColumnFilter(SimpleListFilter):
+def column(name: str, heading: Any) -> Any:
+    """Return a column that renders ``cells/<name>.html``, with the summary that the list adds."""
+
+    @admin.display(description=heading)
+    def cell(job: Any) -> str:
+        context = {"job": job, "summary": job._summary}
+        return render_to_string(f"django_continuations/cells/{name}.html", context)
+
+    # The admin makes the column's CSS class of it.
+    cell.__name__ = name
+    return cell
+
+
+class ColumnFilter(admin.SimpleListFilter):
     """Takes its choices from the code, where the stock filter would read the whole table."""
 
     column: str
@@ -79,7 +92,7 @@ class QueueFilter(ColumnFilter):
         return [(name, name) for name in getattr(settings, "RQ_QUEUES", {})]
 
 
-class ParentFilter(SimpleListFilter):
+class ParentFilter(admin.SimpleListFilter):
     """Lists one job's children. Its page links here."""
 
     title = _("parent job")
@@ -111,15 +124,6 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
         return self.found.number
 
 
-@dataclass(frozen=True)
-class StatusCount:
-    status: Status
-    count: queries.Count
-    dead: int
-    is_selected: bool
-    query_string: str
-
-
 class JobChangeList(ChangeList):
     def get_queryset(self, request: HttpRequest, *args: Any, **kwargs: Any) -> QuerySet[Any]:
         # A share or a child job is listed only when it is asked for.
@@ -131,8 +135,8 @@ class JobChangeList(ChangeList):
 
     def get_ordering(self, request: HttpRequest, queryset: QuerySet[Any]) -> list[Any]:
         """Put the newest first, by way of a filter's index where there is one."""
-        is_by_two_statuses = self.params.get(StatusFilter.parameter_name) == Status.RUNNING
-        if is_by_two_statuses or ParentFilter.parameter_name in self.params:
+        spans_two_statuses = self.params.get(StatusFilter.parameter_name) == Status.RUNNING
+        if spans_two_statuses or ParentFilter.parameter_name in self.params:
             return [queries.newest_sorted(), "-id"]
         for each in (StatusFilter, TypeFilter):
             if each.parameter_name in self.params:
@@ -150,21 +154,23 @@ class JobChangeList(ChangeList):
         for each in summarize(list(self.result_list)):
             each.job._summary = each  # type: ignore[attr-defined]
 
-    def status_counts(self) -> list[StatusCount]:
+    def status_counts(self) -> list[dict[str, Any]]:
+        """Return what the row of counts above the list shows, for each status."""
         jobs = self.root_queryset.filter(parent_job=None)
         running = queries.newest(jobs, "status", Status.RUNNING).values_list("id", flat=True)
         # No job is number 0: it keeps the number of queries the same when none is running.
         dead = len(liveness.dead([0, *running[: queries.COUNT_LIMIT]]))
         ancestors, parameter = ancestors_of_running_jobs(), StatusFilter.parameter_name
-
-        def tile(status: Status) -> StatusCount:
-            is_selected = self.params.get(parameter) == status
-            return StatusCount(
-                status,
-                queries.count(with_status(jobs, status, ancestors)),
-                dead if status == Status.RUNNING else 0,
-                is_selected,
-                self.get_query_string({parameter: None if is_selected else status.value}),
-            )
-
-        return [tile(status) for status in STATUS_ORDER]
+        selected = self.params.get(parameter)
+        return [
+            {
+                "status": each,
+                "count": queries.count(with_status(jobs, each, ancestors)),
+                "dead": dead if each == Status.RUNNING else 0,
+                "is_selected": each == selected,
+                "query_string": self.get_query_string(
+                    {parameter: None if each == selected else each.value}
+                ),
+            }
+            for each in STATUS_ORDER
+        ]

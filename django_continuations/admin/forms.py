@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 from django.utils import timezone
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy, pgettext_lazy
+from django.utils.translation import pgettext
 
 from django_continuations import masking
 from django_continuations.forms import fields, kinds
@@ -43,63 +43,50 @@ class StartOptionsForm(forms.Form):
         return run_after
 
 
-class ActionForm(forms.Form):
-    """Asks about one job. Its cleaned data are the keyword arguments of the action."""
+# These ask about one job. Their cleaned data are the keyword arguments of its action.
 
+
+class RestartForm(forms.Form):
     def __init__(self, job: BatchJob, data: Any) -> None:
         super().__init__(data)
-        self.job = job
-        self.fields.update(self.fields_for_job())
-
-    def fields_for_job(self) -> dict[str, forms.Field]:
-        raise NotImplementedError
-
-
-class RestartForm(ActionForm):
-    def fields_for_job(self) -> dict[str, forms.Field]:
-        steps = reached_steps(self.job)
+        steps = reached_steps(job)
         # Steps go by number, since a name may hold a sensitive value.
-        later = [
-            (i, f"{i + 1}. {masking.scrubbed(self.job, name)}") for i, name in enumerate(steps)
-        ]
-        field = forms.TypedChoiceField(
+        later = [(i, f"{i + 1}. {masking.scrubbed(job, name)}") for i, name in enumerate(steps)]
+        self.fields["from_step"] = forms.TypedChoiceField(
             label=_("Restart from"),
             choices=[(0, _("The top")), *later[1:]],
             coerce=lambda index: steps[int(index)] if int(index) else None,
             empty_value=None,
             required=False,
         )
-        return {"from_step": field}
 
 
-class SpeedForm(ActionForm):
-    def fields_for_job(self) -> dict[str, forms.Field]:
-        field = forms.IntegerField(
+class SpeedForm(forms.Form):
+    def __init__(self, job: BatchJob, data: Any) -> None:
+        super().__init__(data)
+        self.fields["percent"] = forms.IntegerField(
             label=_("Percent of the time that it may work"),
             help_text=_("100 is full speed."),
-            initial=max(round(100 * (self.job.duty_cycle or 1)), 1),
+            initial=max(round(100 * (job.duty_cycle or 1)), 1),
             min_value=1,
             max_value=100,
             widget=forms.TextInput({"inputmode": "numeric"}),
         )
-        return {"percent": field}
 
 
-class EventForm(ActionForm):
-    value = fields.AnyJsonField(
-        label=pgettext_lazy("of an event", "Value"),
-        help_text=gettext_lazy('In JSON, such as true, 42, "text" or null.'),
-        initial="null",
-        required=False,
-        widget=forms.Textarea({"rows": 3}),
-    )
-
-    def fields_for_job(self) -> dict[str, forms.Field]:
-        awaited = summarize([self.job])[0].awaited_events
-        names = {masking.scrubbed(self.job, name): name for name in awaited}
-        field = forms.TypedChoiceField(
-            label=pgettext_lazy("sent to a job", "Event"),
+class EventForm(forms.Form):
+    def __init__(self, job: BatchJob, data: Any) -> None:
+        super().__init__(data)
+        names = {masking.scrubbed(job, name): name for name in summarize([job])[0].awaited_events}
+        self.fields["name"] = forms.TypedChoiceField(
+            label=pgettext("sent to a job", "Event"),
             choices=[(name, name) for name in names],
             coerce=names.__getitem__,
         )
-        return {"name": field, "value": self.fields.pop("value")}
+        self.fields["value"] = fields.AnyJsonField(
+            label=pgettext("of an event", "Value"),
+            help_text=_('In JSON, such as true, 42, "text" or null.'),
+            initial="null",
+            required=False,
+            widget=forms.Textarea({"rows": 3}),
+        )

@@ -17,15 +17,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_continuations import db, display, queries
-from django_continuations.admin import (
-    action_views,
-    actions,
-    cells,
-    changelist,
-    pages,
-    search,
-    start_views,
-)
+from django_continuations.admin import action_views, actions, changelist, pages, search, start_views
 from django_continuations.admin.base import BaseJobAdmin
 from django_continuations.admin.submissions import acts_once
 from django_continuations.models import BatchJob
@@ -33,9 +25,19 @@ from django_continuations.models import BatchJob
 
 class BatchJobAdmin(BaseJobAdmin):
     action_form = action_views.ChooseActionForm
+    resume = action_views.list_action(actions.RESUME, _("Resume selected jobs"))
+    pause = action_views.list_action(actions.PAUSE, _("Pause selected jobs"))
+    cancel = action_views.list_action(actions.CANCEL, _("Cancel selected jobs…"))
+    restart = action_views.list_action(actions.RESTART, _("Restart selected jobs…"))
+    delete_selected = action_views.list_action(actions.DELETE, _("Delete selected jobs…"))
     actions = ["resume", "pause", "cancel", "restart", "delete_selected"]
     change_list_template = "django_continuations/list.html"
-    list_display = cells.COLUMNS
+    list_display = [
+        changelist.column("description", _("job")),
+        changelist.column("badge", _("status")),
+        changelist.column("position", _("step")),
+        changelist.column("remarks", _("last error or wait")),
+    ]
     list_filter = [
         changelist.StatusFilter,
         changelist.TypeFilter,
@@ -55,7 +57,6 @@ class BatchJobAdmin(BaseJobAdmin):
     sortable_by = ()
 
     def get_urls(self) -> list[URLPattern]:
-        action_view = acts_once(action_views.action_view)
         urls = [
             self.route("start/", start_views.start_view, "start"),
             self.route("start/<path:name>/", acts_once(start_views.start_type_view), "start_type"),
@@ -63,20 +64,14 @@ class BatchJobAdmin(BaseJobAdmin):
                 "<object_id>/executions/<int:execution_id>/", pages.execution_view, "execution"
             ),
             self.route("<object_id>/files/<int:index>/", pages.file_view, "file"),
-            # On SQLite, a hung job may hold the lock that recording the form would need.
-            self.route(
-                "<object_id>/force_cancel/",
-                action_views.action_view,
-                "force_cancel",
-                action=actions.FORCE_CANCEL,
-            ),
-            *(
-                self.route(f"<object_id>/{each.name}/", action_view, each.name, action=each)
-                for each in actions.ALL
-                if each not in (actions.DELETE, actions.FORCE_CANCEL)
-            ),
-            *super().get_urls(),
         ]
+        for each in actions.ALL:
+            view = action_views.action_view
+            # On SQLite, a hung job may hold the lock that recording the form would need.
+            view = view if each is actions.FORCE_CANCEL else acts_once(view)
+            if each is not actions.DELETE:  # That one is delete_view().
+                urls.append(self.route(f"<object_id>/{each.name}/", view, each.name, action=each))
+        urls += super().get_urls()
         for url in urls:
             # Under ATOMIC_REQUESTS, a bulk action would hold every job's lock until its end.
             transaction.non_atomic_requests(db.alias())(url.callback)
@@ -152,23 +147,3 @@ class BatchJobAdmin(BaseJobAdmin):
         self, request: HttpRequest, object_id: str, extra_context: Any = None
     ) -> HttpResponse:
         return action_views.action_view(self, request, object_id, actions.DELETE)
-
-    @admin.action(description=_("Resume selected jobs"), permissions=["change"])
-    def resume(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
-        return action_views.act_on_selected(self, request, actions.RESUME, queryset)
-
-    @admin.action(description=_("Pause selected jobs"), permissions=["change"])
-    def pause(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
-        return action_views.act_on_selected(self, request, actions.PAUSE, queryset)
-
-    @admin.action(description=_("Cancel selected jobs…"), permissions=["change"])
-    def cancel(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
-        return action_views.act_on_selected(self, request, actions.CANCEL, queryset)
-
-    @admin.action(description=_("Restart selected jobs…"), permissions=["change"])
-    def restart(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
-        return action_views.act_on_selected(self, request, actions.RESTART, queryset)
-
-    @admin.action(description=_("Delete selected jobs…"), permissions=["delete"])
-    def delete_selected(self, request: HttpRequest, queryset: QuerySet[BatchJob]) -> HttpResponse:
-        return action_views.act_on_selected(self, request, actions.DELETE, queryset)

@@ -19,7 +19,7 @@ from django_continuations.execution import dry_run
 from django_continuations.files import StoredFile
 from django_continuations.models import BatchJob, BatchJobError, BatchJobEvent, EventKind, Status
 from django_continuations.models.job import counts_of, log_lines_of
-from django_continuations.summary import BULKY_COLUMNS, JobSummary, summarize
+from django_continuations.summary import BULKY_COLUMNS, summarize
 from django_continuations.views import download_response
 
 PAGE_SIZE = 20
@@ -58,24 +58,12 @@ def job_view(
         raise PermissionDenied
     (summary,) = summarize([job])
     viewable = admin.get_queryset(request)
-    context = {
-        **_job_context(request, summary),
-        **_children_context(job, viewable),
-        "steps": steps.step_rows(summary, viewable),
-        **action_views.buttons(admin, request, summary),
-        "start_links": start_views.start_again_links(admin, request, job),
-    }
-    return admin.render(request, "job", context | extra_context)
-
-
-def _job_context(request: HttpRequest, summary: JobSummary) -> dict[str, Any]:
-    job = summary.job
     history = timeline.executions(job.pk)
     executions = queries.page(request.GET, "executions_before", history, PAGE_SIZE)
     recent = [execution.pk for execution in executions.rows[:RECENT_EXECUTIONS]]
     # Share by share, as the index has them: any other order would sort them all.
     skips = job.skipped_events().order_by("-job_id", "-id")
-    return {
+    context = {
         "title": display.title(job),
         "job": job,
         "summary": summary,
@@ -95,7 +83,12 @@ def _job_context(request: HttpRequest, summary: JobSummary) -> dict[str, Any]:
         "report": None if job.dry_run_report is None else dry_run.report(job),
         "files": _files(job),
         **_log_context(request, job),
+        **_children_context(job, viewable),
+        "steps": steps.step_rows(summary, viewable),
+        **action_views.buttons(admin, request, summary),
+        "start_links": start_views.start_again_links(admin, request, job),
     }
+    return admin.render(request, "job", context | extra_context)
 
 
 def file_view(
@@ -165,7 +158,7 @@ def execution_view(
 
 
 def _traceback(job: BatchJob, error: BatchJobError | None) -> tracebacks.Traceback:
-    return tracebacks.parse(masking.scrubbed(job, error.traceback) if error else "")
+    return tracebacks.Traceback(masking.scrubbed(job, error.traceback) if error else "")
 
 
 def _events(execution_ids: list[int]) -> QuerySet[BatchJobEvent]:

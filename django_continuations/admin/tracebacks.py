@@ -20,24 +20,17 @@ class Passage:
         return "\n".join(self.lines)
 
 
-@dataclass(frozen=True)
 class Traceback:
-    passages: list[Passage]
-
-    @property
-    def own_frame(self) -> Passage | None:
-        """The innermost frame of the project's own code."""
-        return next((each for each in reversed(self.passages) if each.kind == "own"), None)
-
-
-def parse(text: str) -> Traceback:
-    passages = [Passage("text")]
-    for line in text.splitlines():
-        if frame := _FRAME.fullmatch(line):
-            kind = "library" if _LIBRARY.search(frame["path"]) else "own"
-            file = "/".join(PurePosixPath(frame["path"]).parts[-2:])
-            passages.append(Passage(kind, [], f"{file}:{frame['line']}"))
-        elif passages[-1].kind != "text" and not line.replace("|", " ").startswith("    "):
-            passages.append(Passage("text"))
-        passages[-1].lines.append(line)
-    return Traceback([passage for passage in passages if passage.lines])
+    def __init__(self, text: str) -> None:
+        passages = [Passage("text")]
+        for line in text.splitlines():
+            if frame := _FRAME.fullmatch(line):
+                kind = "library" if _LIBRARY.search(frame["path"]) else "own"
+                file = "/".join(PurePosixPath(frame["path"]).parts[-2:])
+                passages.append(Passage(kind, [], f"{file}:{frame['line']}"))
+            elif passages[-1].kind != "text" and not line.replace("|", " ").startswith("    "):
+                passages.append(Passage("text"))
+            passages[-1].lines.append(line)
+        self.passages = [passage for passage in passages if passage.lines]
+        # The innermost frame of the project's own code.
+        self.own_frame = next((each for each in reversed(passages) if each.kind == "own"), None)

@@ -271,7 +271,7 @@ def test_a_traceback_points_past_libraries_at_the_projects_own_line():
         "gateway.Declined"
     )
 
-    parsed = tracebacks.parse(stored)
+    parsed = tracebacks.Traceback(stored)
 
     assert parsed.own_frame.place == "shop/jobs.py:42"
     assert [passage.kind for passage in parsed.passages] == ["text", "own", "library", "text"]
