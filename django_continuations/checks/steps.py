@@ -24,13 +24,13 @@ _FREE_TO_REUSE = {
 }
 
 
-def check(job_type: Any, source: Source, *, is_base: bool) -> Iterator[CheckMessage]:
+def check(job_type: Any, source: Source, is_base: bool) -> Iterator[CheckMessage]:
     listed = job_type.steps
     if inspect.isdatadescriptor(listed):
         listed = ()
     elif not _is_list_of_names(listed):
         hint = 'List the names of methods, in order: steps = ["load", "report"].'
-        yield problem("E020", f"steps can't be {listed!r}.", hint, job_type)
+        yield problem("E020", f"steps can't be {listed!r}.", hint)
         listed = ()
 
     clashing = _clashing(source, {*listed, *source.step_methods})
@@ -41,15 +41,14 @@ def check(job_type: Any, source: Source, *, is_base: bool) -> Iterator[CheckMess
             "anything else of this class.",
             f"Rename it, to {name}_records for instance. A method that is given to self.step() "
             "can keep its old name in the records through name=.",
-            job_type,
         )
     for name, count in Counter(listed).items():
         if count > 1:
             hint = "Each step runs once, so it needs a name of its own."
-            yield problem("E022", f"The step {name!r} is listed {count} times.", hint, job_type)
+            yield problem("E022", f"The step {name!r} is listed {count} times.", hint)
     for name in dict.fromkeys([*listed, *sorted(source.step_methods)]):
         if name not in clashing:
-            yield from _check_method(job_type, source, name, is_base=is_base)
+            yield from _check_method(job_type, source, name, is_base)
     yield from _check_perform(job_type, source, listed)
 
 
@@ -83,14 +82,14 @@ def _takes_step(member: Any) -> bool:
 
 
 def _check_method(
-    job_type: Any, source: Source, name: str, *, is_base: bool
+    job_type: Any, source: Source, name: str, is_base: bool
 ) -> Iterator[CheckMessage]:
     if name not in source.members:
         if not (is_base or name in source.assigned or "__getattr__" in source.members):
             methods = [each for each, it in source.members.items() if inspect.isfunction(it)]
             near = closest(name, set(methods) - {"perform"})
             hint = f"Did you mean {near!r}?" if near else f"Add def {name}(self) to the class."
-            yield problem("E023", f"The step {name!r} has no method.", hint, job_type)
+            yield problem("E023", f"The step {name!r} has no method.", hint)
         return
     member = source.members[name]
     is_plain = inspect.isfunction(member) or not hasattr(member, "__get__")
@@ -100,14 +99,14 @@ def _check_method(
             Definition.for_call(object.__new__(job_type), name)
         except InvalidStepError as error:
             hint = "A step is a plain method that takes self, and may take the Step."
-            yield problem("E024", str(error), hint, job_type)
+            yield problem("E024", str(error), hint)
 
 
 def _check_perform(job_type: Any, source: Source, listed: Sequence[str]) -> Iterator[CheckMessage]:
     try:
         refuse_lazy(job_type.perform, "perform()")
     except InvalidStepError as error:
-        yield problem("E024", str(error), "Make perform() a plain method.", job_type)
+        yield problem("E024", str(error), "Make perform() a plain method.")
 
     # A subclass may well replace the list that it inherits by a perform() of its own.
     first = next((c for c in source.classes if vars(c).keys() & {"steps", "perform"}), object)
@@ -119,5 +118,4 @@ def _check_perform(job_type: Any, source: Source, listed: Sequence[str]) -> Iter
             "E025",
             f"perform() ignores the listed steps, so {ignored[0]!r} would never run.",
             "Call super().perform() in it, or remove either perform() or steps.",
-            job_type,
         )

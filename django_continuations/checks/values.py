@@ -34,34 +34,31 @@ def _are_names(value: Any) -> bool:
 
 Rule = tuple[Callable[[Any], bool], str]
 
+
+def _or_none(is_valid: Callable[[Any], bool], expected: str) -> Rule:
+    return lambda value: value is None or is_valid(value), f"{expected}, or None"
+
+
 _SWITCH: Rule = (lambda value: isinstance(value, bool), "True or False")
 _ERRORS: Rule = (_are_errors, "an exception class, or a tuple of them")
+_DURATION: Rule = (_is_duration, "a timedelta or seconds, not below zero")
+_COUNT: Rule = (_is_count, "a whole number from 0 up")
 RULES: dict[str, Rule] = {
     "queue": (lambda value: isinstance(value, str), "a name in RQ_QUEUES"),
     "resume_errors_after_advancing": _SWITCH,
-    "resume_wait": (_is_duration, "a timedelta or seconds, not below zero"),
-    "max_resumptions": (
-        lambda value: value is None or _is_count(value),
-        "a whole number from 0 up, or None",
-    ),
-    "max_runtime": (
-        lambda value: value is None or _is_duration(value),
-        "a timedelta or seconds, not below zero, or None",
-    ),
+    "resume_wait": _DURATION,
+    "max_resumptions": _or_none(*_COUNT),
+    "max_runtime": _or_none(*_DURATION),
     "retry_on": _ERRORS,
-    "max_retries": (_is_count, "a whole number from 0 up"),
+    "max_retries": _COUNT,
     "fail_on": _ERRORS,
-    "stall_timeout": (
-        lambda value: value is None or (_is_duration(value) and bool(value)),
-        "a timedelta or seconds above zero, or None",
+    "stall_timeout": _or_none(
+        lambda value: _is_duration(value) and bool(value), "a timedelta or seconds above zero"
     ),
     "restartable": _SWITCH,
     "sensitive_arguments": (_are_names, 'a list of names, such as ["password"]'),
     "public_arguments": (_are_names, 'a list of names, such as ["stripe_key"]'),
-    "concurrency": (
-        lambda value: value is None or (_is_count(value) and value > 0),
-        "a whole number from 1 up, or None",
-    ),
+    "concurrency": _or_none(lambda n: _is_count(n) and n > 0, "a whole number from 1 up"),
     "lease": (
         lambda value: _is_duration(value) and conf.seconds(value) >= 2,
         "a timedelta or seconds, from 2 s up",
@@ -91,7 +88,7 @@ def queue_advice(name: object) -> str | None:
     return f"Add it, or name another. {suggestion(name, queues)}"
 
 
-def problem(code: str, text: str, hint: str, obj: object = None) -> checks.CheckMessage:
+def problem(code: str, text: str, hint: str) -> checks.CheckMessage:
     """Return an error or a warning, as the code's letter says."""
     kind = checks.Error if code.startswith("E") else checks.Warning
-    return kind(text, hint=hint, obj=obj, id=f"django_continuations.{code}")
+    return kind(text, hint=hint, id=f"django_continuations.{code}")
