@@ -1,7 +1,6 @@
 """The form that the admin and the command make from the signature of ``perform``."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from inspect import Parameter, Signature
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -27,42 +26,40 @@ __all__ = ["ArgumentsForm", "UnsupportedParameterError", "form_class"]
 ASKED_AGAIN = "_asked_again"
 
 
-@dataclass(frozen=True)
+def _is_needed(parameter: Parameter) -> bool:
+    is_variadic = parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+    return parameter.default is Parameter.empty and not is_variadic
+
+
 class Entry:
     """One parameter, as the form asks for it."""
 
-    parameter: Parameter
-    annotation: Any
-    # Whether its default must not be shown.
-    is_secret: bool
-
-    @property
-    def has_default(self) -> bool:
-        return self.parameter.default is not Parameter.empty
-
-    @property
-    def is_variadic(self) -> bool:
-        return self.parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-
-    @property
-    def is_needed(self) -> bool:
-        return not (self.has_default or self.is_variadic)
-
-    @property
-    def is_optional(self) -> bool:
-        return self.parameter.default is None or kinds.allows_none(self.annotation)
+    def __init__(self, job_type: type["ContinuableJob"], parameter: Parameter) -> None:
+        self.default = parameter.default
+        self.annotation = annotations.resolve(job_type, parameter)
+        item = Any if parameter.annotation is parameter.empty else self.annotation
+        if parameter.kind is Parameter.VAR_POSITIONAL:
+            self.annotation = GenericAlias(list, item)
+        elif parameter.kind is Parameter.VAR_KEYWORD:
+            self.annotation = GenericAlias(dict, (str, item))
+        self.has_default = self.default is not Parameter.empty
+        self.is_needed = _is_needed(parameter)
+        self.allows_none = self.default is None or kinds.allows_none(self.annotation)
+        # A default is never shown if the parameter's name, or a key inside it, is a secret's.
+        keys = [key for mapping in arguments.find(self.default, dict) for key in mapping]
+        self.is_secret = any(masking.is_sensitive(job_type, n) for n in [parameter.name, *keys])
 
     def field(self) -> forms.Field:
         # A password input has only one line.
         field = kinds.field_for(self.annotation, takes_lines=not self.is_secret)
-        field.required = self.is_needed and not self.is_optional
+        field.required = self.is_needed and not self.allows_none
         # Django shows help as HTML.
         field.help_text = escape(field.help_text)
         is_upload = isinstance(field, forms.FileField)
         if self.has_default and not (self.is_secret or is_upload):
-            field.initial = field.prepare_value(self.parameter.default)
+            field.initial = field.prepare_value(self.default)
         if isinstance(field.widget, fields.Checkbox):
-            if self.is_optional or self.is_secret:
+            if self.allows_none or self.is_secret:
                 choices = [("", "---------"), ("true", _("Yes")), ("false", _("No"))]
                 field.widget = forms.Select(choices=choices)
             else:
@@ -105,7 +102,7 @@ class ArgumentsForm(forms.Form):
             entry = form.entries[name]
             if isinstance(field.widget, fields.Checkbox | fields.Lines):
                 field.widget = forms.TextInput()
-                field.required = entry.is_needed and not entry.is_optional
+                field.required = entry.is_needed and not entry.allows_none
             if isinstance(field, kinds.JsonField):
                 # Here, "a,b" is far more likely a mistake than a list of one item.
                 field.takes_lines, field.advice = False, field.json_advice
@@ -141,7 +138,7 @@ class ArgumentsForm(forms.Form):
             if field is None or value == self.signature.parameters[name].default:
                 continue
             if shown[name] != value or self.entries[name].is_secret:
-                if value in field.empty_values:
+                if value in forms.Field.empty_values:
                     field.required = False
                 else:
                     self._ask_again(name)
@@ -174,7 +171,7 @@ class ArgumentsForm(forms.Form):
         """Whether a default was cleared away, in a field that can't stand for None."""
         entry, bound = self.entries[name], self[name]
         was_shown = bound.field.initial not in (None, "") and not self._is_as_earlier(name)
-        return was_shown and bound.data is not None and not entry.is_optional
+        return was_shown and bound.data is not None and not entry.allows_none
 
     def _is_as_earlier(self, name: str) -> bool:
         bound = self[name]
@@ -224,7 +221,7 @@ class ArgumentsForm(forms.Form):
         is_left_out = bound.data is None or (entry.is_secret and not self._is_from_text)
         if is_left_out and not entry.is_needed:
             return Parameter.empty
-        if entry.is_optional:
+        if entry.allows_none:
             return None
         return Parameter.empty if value is None else value
 
@@ -235,11 +232,11 @@ def form_class(job_type: type["ContinuableJob"]) -> type[ArgumentsForm]:
     entries, base_fields = {}, {}
     for name, parameter in signature.parameters.items():
         try:
-            entry = _entry(job_type, parameter)
+            entry = Entry(job_type, parameter)
             base_fields[name] = entry.field()
             entries[name] = entry
         except UnsupportedParameterError as error:
-            if Entry(parameter, None, False).is_needed:
+            if _is_needed(parameter):
                 raise UnsupportedParameterError(
                     f"{job_type.job_type} can be started only from code, because of its "
                     f"parameter {name!r}: {error}."
@@ -250,15 +247,3 @@ def form_class(job_type: type["ContinuableJob"]) -> type[ArgumentsForm]:
     # Not declared on the class, where a parameter called "errors" would hide the form's own.
     made.base_fields = base_fields
     return made
-
-
-def _entry(job_type: type["ContinuableJob"], parameter: Parameter) -> Entry:
-    annotation = annotations.resolve(job_type, parameter)
-    item = Any if parameter.annotation is parameter.empty else annotation
-    if parameter.kind is Parameter.VAR_POSITIONAL:
-        annotation = GenericAlias(list, item)
-    elif parameter.kind is Parameter.VAR_KEYWORD:
-        annotation = GenericAlias(dict, (str, item))
-    inner = [name for mapping in arguments.find(parameter.default, dict) for name in mapping]
-    is_secret = any(masking.is_sensitive(job_type, name) for name in [parameter.name, *inner])
-    return Entry(parameter, annotation, is_secret)

@@ -162,6 +162,8 @@ class FlagField(forms.Field):
 class EitherField(forms.Field):
     """For a union: the first of its fields that takes the text."""
 
+    empty_values = (None, "")
+
     def __init__(self, fields: list[forms.Field]) -> None:
         self.takes_text = any(type(field) is TextField for field in fields)
         self.fields = [field for field in fields if type(field) is not TextField]
@@ -183,10 +185,6 @@ class EitherField(forms.Field):
         if self.takes_text:
             return value
         raise ValidationError(errors)
-
-    def validate(self, value: Any) -> None:
-        if value is None:
-            super().validate(value)
 
     def prepare_value(self, value: Any) -> Any:
         for field in self.fields:

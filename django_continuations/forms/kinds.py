@@ -138,6 +138,8 @@ class Item:
 
 
 class JsonField(forms.Field):
+    # An empty list is a value.
+    empty_values = (None, "")
     takes_lines = False
     advice: Any
 
@@ -189,11 +191,6 @@ class JsonField(forms.Field):
                 _("Enter %(count)d items."), "invalid", {"count": len(self.items)}
             )
         return tuple(map(Item.read, self.items, value))
-
-    def validate(self, value: Any) -> None:
-        # An empty list is a value.
-        if value is None:
-            super().validate(value)
 
     def prepare_value(self, value: Any) -> Any:
         if not isinstance(value, list | tuple | dict):
