@@ -9,13 +9,13 @@ from uuid import UUID
 from django.core.files.base import File
 from django.utils import dateformat, timezone
 from django.utils.formats import number_format
-from django.utils.text import capfirst, get_text_list
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from django_continuations import masking, registry
 from django_continuations.arguments import MissingMember
-from django_continuations.models import BatchJob, WaitingFor
+from django_continuations.models import BatchJob
 from django_continuations.models.progress import Progress
 from django_continuations.steps.checkpoint import Reason
 
@@ -98,30 +98,6 @@ def shorten(text: str, length: int) -> str:
 
 def reason(stored: str) -> str:
     return str(REASONS.get(stored, stored))
-
-
-def event_wait(job: BatchJob, names: list[str], timeout_at: datetime | None) -> str:
-    quoted = [f"“{masking.scrubbed(job, name)}”" for name in names]
-    text = _("Waiting for the event %s.") % get_text_list([*quoted], _("or"))
-    if timeout_at is None:
-        return text
-    return f"{text} {_('It times out in %s.') % duration(timeout_at - timezone.now())}"
-
-
-def wait(job: BatchJob) -> str:
-    """Say what an enqueued job is waiting for."""
-    waiting_for = job.waiting_for
-    left = job.run_after - timezone.now() if job.run_after else timedelta(0)
-    if left > timedelta(0):
-        if waiting_for == WaitingFor.TIME:
-            return _("Waiting for its time, in %s.") % duration(left)
-        if waiting_for == WaitingFor.RETRY:
-            return _("Waiting for its next try, in %s.") % duration(left)
-    if waiting_for == WaitingFor.SLOT:
-        return _("Waiting for another job of its type to end.")
-    if waiting_for == WaitingFor.CODE:
-        return _("Waiting for a worker that knows its type.")
-    return _("Waiting for a worker.")
 
 
 def value(job: BatchJob, shown: Any) -> str:

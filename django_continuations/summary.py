@@ -7,26 +7,18 @@ from datetime import datetime
 from functools import cache, cached_property
 from typing import Any
 
-from django.db.models import (
-    BigIntegerField,
-    Case,
-    Count,
-    Exists,
-    F,
-    OuterRef,
-    Q,
-    QuerySet,
-    Subquery,
-    When,
-)
+from django.db import models
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
+from django.utils import timezone
+from django.utils.text import get_text_list
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext, pgettext
 from redis import RedisError
 from rq.command import PUBSUB_CHANNEL_TEMPLATE
 from rq.worker import Worker
 
-from django_continuations import display, queries
+from django_continuations import display, masking, queries
 from django_continuations.broker import messages
 from django_continuations.exceptions import ShareFailedError
 from django_continuations.models import (
@@ -59,6 +51,7 @@ class JobSummary:
     child_counts: Counter[str]
     has_running_descendant: bool
     skips: queries.Count
+    # Given a queue's name, says why no worker would take a job from it, if none would.
     queue_trouble: Callable[[str], str]
 
     @property
@@ -133,11 +126,15 @@ class JobSummary:
     @property
     def note(self) -> str:
         """What it is waiting for."""
-        job = self.job
+        job, now = self.job, timezone.now()
+        is_due = job.run_after is None or job.run_after <= now
+        delay = display.duration((job.run_after or now) - now)
         if job.requested_status and not self.is_dead:
             return _("It will stop at its next checkpoint.")
         if self.awaited_events and job.status in children.GOING:
-            return display.event_wait(job, self.awaited_events, job.run_after)
+            names: list[Any] = [f"“{masking.scrubbed(job, name)}”" for name in self.awaited_events]
+            text = _("Waiting for the event %s.") % get_text_list(names, _("or"))
+            return f"{text} {_('It times out in %s.') % delay}" if job.run_after else text
         if job.waiting_for == WaitingFor.SHARES:
             done = sum(share.job.status == Status.SUCCEEDED for share in self.shares)
             text = _("Waiting for its shares: %(done)d of %(count)d finished.")
@@ -149,7 +146,15 @@ class JobSummary:
         if job.status != Status.ENQUEUED:
             is_stopping = any(share.job.requested_status for share in self.shares)
             return _("Its shares will stop at their next checkpoint.") if is_stopping else ""
-        return display.wait(job)
+        if job.waiting_for == WaitingFor.TIME and not is_due:
+            return _("Waiting for its time, in %s.") % delay
+        if job.waiting_for == WaitingFor.RETRY and not is_due:
+            return _("Waiting for its next try, in %s.") % delay
+        if job.waiting_for == WaitingFor.SLOT:
+            return _("Waiting for another job of its type to end.")
+        if job.waiting_for == WaitingFor.CODE:
+            return _("Waiting for a worker that knows its type.")
+        return _("Waiting for a worker.")
 
     @cached_property
     def warning(self) -> str:
@@ -281,13 +286,17 @@ def _skip_counts(jobs: Sequence[BatchJob]) -> Counter[int]:
     )
     grouped = counted.exclude(Exists(later_restarts)).order_by().values("job")
     rows = BatchJob.objects.filter(Q(pk__in=[job.pk for job in jobs]) | _shares_of(jobs)).annotate(
-        whole=Case(
-            When(parent_step_name=None, then=Coalesce("parent_job", "id")),
+        # For a share, its parent: that is where restarts are recorded.
+        whole=models.Case(
+            models.When(parent_step_name=None, then=Coalesce("parent_job", "id")),
             default="id",
-            output_field=BigIntegerField(),
+            output_field=models.BigIntegerField(),
         ),
+        # The id of the oldest skip that is worth counting.
         floor=Coalesce(
-            Subquery(skips.values("id")[limit : limit + 1]), 0, output_field=BigIntegerField()
+            Subquery(skips.values("id")[limit : limit + 1]),
+            0,
+            output_field=models.BigIntegerField(),
         ),
         number=Subquery(grouped.annotate(number=Count("id")).values("number")),
     )
