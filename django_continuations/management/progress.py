@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db import Error, connections
 from tqdm import tqdm
@@ -19,11 +19,6 @@ from django_continuations.models.progress import Progress
 BAR_SECONDS = 0.2
 LINE_SECONDS = 30.0
 ESTIMATE_LAYOUT = "{l_bar}{bar}| {n_fmt} of about {total_fmt} [{elapsed}<{remaining}{postfix}]"
-
-
-class _Reading(NamedTuple):
-    progress: Progress
-    counts: str
 
 
 class Follower:
@@ -88,18 +83,19 @@ class Follower:
         reading = self._read(step)
         with self._lock:
             if reading and step == self._step:
-                self._show(reading)
+                self._show(*reading)
 
     def _end_step(self, *, completed: bool = False) -> None:
         reading = self._read(self._step)
         with self._lock:
             if reading:
-                self._show(reading, "done" if completed else "stopped")
+                self._show(*reading, "done" if completed else "stopped")
             if self._bar is not None:
                 self._bar.close()
             self._step = self._bar = None
 
-    def _read(self, step: str | None) -> _Reading | None:
+    def _read(self, step: str | None) -> tuple[Progress, str] | None:
+        """Return the saved progress of a step, and its counts as text."""
         if step is None:
             return None
         # The job must not suffer for its display, as when the database is busy or away.
@@ -109,11 +105,10 @@ class Follower:
             if job.share_step == step:
                 progress = Progress.combined(share.progress for share in job.shares(step))
             counts = self._scrub(terminal.tallies(counts_of(job, step)))
-            return _Reading(progress, terminal.line(counts))
+            return progress, terminal.line(counts)
         return None
 
-    def _show(self, reading: _Reading, word: str = "running") -> None:
-        progress, counts = reading
+    def _show(self, progress: Progress, counts: str, word: str = "running") -> None:
         layout = None
         if not (progress.done or progress.total):
             layout = f"{{desc}}: {word}{{postfix}}"

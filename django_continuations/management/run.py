@@ -122,7 +122,8 @@ def _report(out: Terminal, job: BatchJob) -> None:
     if job.status == Status.CANCELLED:
         raise stop(f"{job} was cancelled{where}.", Exit.CANCELLED)
     if job.status == Status.FAILED:
-        raise stop(f"{job} failed{where}: {serializers.last_error(job)}\n{go_on}")
+        error = masking.scrubbed(job, str(job.errors.defer("traceback").last() or ""))
+        raise stop(f"{job} failed{where}: {error}\n{go_on}")
     if job.status == Status.PAUSED:
         raise stop(f"{job} is paused{where}.\n{go_on}", Exit.PAUSED)
     raise stop(f"Stopped. {job} is {job.status}.\n{go_on}", Exit.INTERRUPTED)

@@ -48,6 +48,7 @@ def details(job: BatchJob, *, limit: int | None = None) -> dict[str, Any]:
         vars(execution)["endings"] = endings.get(execution.pk, [])
     events = _latest(BatchJobEvent.objects.defer("state"), job, limit)
     shares = job.share_jobs.filter(parent_step_name=None).order_by("id")
+    report = None if job.dry_run_report is None else dry_run.report(job)
     return {
         **summary(job),
         "executions": [_execution(job, each, errors.get(each.pk)) for each in executions],
@@ -58,15 +59,11 @@ def details(job: BatchJob, *, limit: int | None = None) -> dict[str, Any]:
         ],
         "shares": _rows(job, shares.values("id", "share_step", "share_index", "status")),
         "children": _rows(job, child_jobs(job)[:limit]),
-        "dry_run": None if job.dry_run_report is None else _dry_run(job),
-    }
-
-
-def _dry_run(job: BatchJob) -> dict[str, Any]:
-    report = dry_run.report(job)
-    return {
-        "tables": [each._asdict() for each in report.tables],
-        "changes": _rows(job, (each._asdict() for each in report.changes)),
+        "dry_run": report
+        and {
+            "tables": [each._asdict() for each in report.tables],
+            "changes": _rows(job, (each._asdict() for each in report.changes)),
+        },
     }
 
 
@@ -77,11 +74,6 @@ def child_jobs(job: BatchJob) -> QuerySet[Any, Any]:
 
 def _latest(rows: QuerySet[Any], job: BatchJob, limit: int | None) -> list[Any]:
     return list(queries.newest(rows, "job_id", job.pk)[:limit])[::-1]
-
-
-def last_error(job: BatchJob) -> str:
-    error = job.errors.defer("traceback").last()
-    return masking.scrubbed(job, str(error)) if error else ""
 
 
 def _execution(

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
+from types import SimpleNamespace
 from typing import Any
 
 from django.core.management.base import CommandError, OutputWrapper
@@ -70,25 +71,15 @@ class Terminal:
     @contextmanager
     def showing_warnings(self) -> Iterator[None]:
         """Stand in for Python's handler of last resort, which would print errors as they are."""
-        handler = _NoteHandler(self)
+        stream: Any = SimpleNamespace(write=self.note)
+        handler = logging.StreamHandler(stream)
+        handler.setLevel(logging.WARNING)
         if not logger.hasHandlers():
             logger.addHandler(handler)
         try:
             yield
         finally:
             logger.removeHandler(handler)
-
-
-class _NoteHandler(logging.Handler):
-    def __init__(self, terminal: Terminal) -> None:
-        super().__init__(logging.WARNING)
-        self._terminal = terminal
-
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            self._terminal.note(self.format(record))
-        except OSError:
-            self.handleError(record)
 
 
 def invocation(*words: object) -> str:
