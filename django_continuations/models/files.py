@@ -3,31 +3,21 @@
 from django.db import models
 from django.utils import timezone
 
-from django_continuations.db import WriterQuerySet
 from django_continuations.files import StoredFile
+from django_continuations.models.base import Record
 from django_continuations.models.fields import ValueField
 
 
-class FileRecord(models.Model):
-    id = models.BigAutoField(primary_key=True)
-
-    objects = models.Manager.from_queryset(WriterQuerySet)()
-
-    class Meta:
-        abstract = True
-        base_manager_name = "objects"
-        default_permissions = ()
-
-
-class FileChunk(FileRecord):
+class FileChunk(Record):
     """Some of the bytes of a file in ``DatabaseStorage``."""
 
+    id = models.BigAutoField(primary_key=True)
     path = models.CharField(max_length=255)
     start = models.BigIntegerField()
     data = models.BinaryField()
     created_at = models.DateTimeField(default=timezone.now)
 
-    class Meta(FileRecord.Meta):
+    class Meta(Record.Meta):
         constraints = [
             models.UniqueConstraint(fields=["path", "start"], name="continuations_chunk")
         ]
@@ -36,9 +26,10 @@ class FileChunk(FileRecord):
         return f"{self.path} from byte {self.start}"
 
 
-class OutputPart(FileRecord):
-    """What some items in a row wrote to one output. It commits with their position."""
+class OutputPart(Record):
+    """What consecutive items wrote to one output. It commits with their position."""
 
+    id = models.BigAutoField(primary_key=True)
     job = models.ForeignKey("BatchJob", models.CASCADE, related_name="+")
     # Empty for rejected rows, whose file is named when the parts are joined.
     name = models.CharField(max_length=255)
@@ -57,9 +48,10 @@ class OutputPart(FileRecord):
         return f"Part {self.pk} of {self.name}"
 
 
-class OutputFile(FileRecord):
+class OutputFile(Record):
     """An output whose parts have been joined in storage."""
 
+    id = models.BigAutoField(primary_key=True)
     job = models.ForeignKey("BatchJob", models.CASCADE, related_name="+")
     name = models.CharField(max_length=255)
     name_digest = models.CharField(max_length=32)

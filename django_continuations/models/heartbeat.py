@@ -2,10 +2,10 @@
 
 from django.db import models
 
-from django_continuations.db import WriterQuerySet
+from django_continuations.models.base import Record
 
 
-class Heartbeat(models.Model):
+class Heartbeat(Record):
     """Kept apart from the job's row, which the job's own transaction may have locked or read."""
 
     # With a constraint, writing this row would take a lock on the job's.
@@ -20,12 +20,6 @@ class Heartbeat(models.Model):
     sent_at = models.FloatField()
     # The run of Redis on which the execution has its subscription, or "" for none.
     presence_run = models.CharField(max_length=40, blank=True)
-
-    objects = models.Manager.from_queryset(WriterQuerySet)()
-
-    class Meta:
-        base_manager_name = "objects"
-        default_permissions = ()
 
     def __str__(self) -> str:
         return f"Heartbeat of job {self.job_id}"

@@ -5,11 +5,11 @@ A *place* is a digest that names one wait: the run, the step, the item or cursor
 
 from django.db import models
 
-from django_continuations.db import WriterQuerySet
+from django_continuations.models.base import Record
 from django_continuations.models.fields import ValueField
 
 
-class SentEvent(models.Model):
+class SentEvent(Record):
     """An event for a job or its shares. It stays once taken, as the answer to that wait."""
 
     id = models.BigAutoField(primary_key=True)
@@ -22,11 +22,7 @@ class SentEvent(models.Model):
     # The place of the wait that took it.
     taken_by = models.CharField(max_length=64, blank=True)
 
-    objects = models.Manager.from_queryset(WriterQuerySet)()
-
-    class Meta:
-        base_manager_name = "objects"
-        default_permissions = ()
+    class Meta(Record.Meta):
         indexes = [
             models.Index(fields=["job", "name_key", "taken_by", "id"], name="continuations_inbox")
         ]
@@ -35,19 +31,13 @@ class SentEvent(models.Model):
         return f"Event {self.pk} for job {self.job_id}"
 
 
-class EventDeadline(models.Model):
+class EventDeadline(Record):
     """When a wait times out. It is fixed the first time, however often the step is entered."""
 
     place = models.CharField(max_length=64, primary_key=True)
     job = models.ForeignKey("BatchJob", models.CASCADE, related_name="+")
     # By the database's clock.
     expires_at = models.FloatField()
-
-    objects = models.Manager.from_queryset(WriterQuerySet)()
-
-    class Meta:
-        base_manager_name = "objects"
-        default_permissions = ()
 
     def __str__(self) -> str:
         return f"A timeout of job {self.job_id}"

@@ -72,15 +72,15 @@ class JobQuerySet(WriterQuerySet):
         key = owner_key(user)
         return self.none() if key is None else self.filter(owner_key=key)
 
-    # A row can't load as its own class without its type.
+    # A row can't load as its own class without its type, so these two always keep that.
     def only(self, *fields: Any) -> Self:
         return super().only(*fields, "type")
 
-    def bulk_create(self, objs: Iterable[Any], *args: Any, **kwargs: Any) -> list[Any]:
-        return super().bulk_create([_refuse_unstarted(job) for job in objs], *args, **kwargs)
-
     def defer(self, *fields: Any) -> Self:
         return super().defer(*(field for field in fields if field != "type"))
+
+    def bulk_create(self, objs: Iterable[Any], *args: Any, **kwargs: Any) -> list[Any]:
+        return super().bulk_create([_refuse_unstarted(job) for job in objs], *args, **kwargs)
 
 
 class JobManager(models.Manager[Any]):
@@ -358,8 +358,7 @@ class BatchJob(models.Model):
 
     def skipped_events(self) -> models.QuerySet[BatchJobEvent]:
         """Return the events of skipped items, less those that a restart has gone over again."""
-        shares = self.share_jobs.filter(parent_step_name=None)
-        jobs = [self.pk, *shares.values_list("id", flat=True)]
+        jobs = ids_with_shares(self)
         skips = BatchJobEvent.objects.filter(job_id__in=jobs, kind=EventKind.ITEM_SKIPPED)
         restarts = self.events.filter(kind=EventKind.RESTARTED).values_list("step_index", "id")
         for step_index, restart in dict(restarts).items():
@@ -425,5 +424,8 @@ def counts_of(job: BatchJob, step: str | None = None) -> dict[str, int]:
 
 
 def log_lines_of(job: BatchJob) -> models.QuerySet[LogLine]:
-    shares = job.share_jobs.filter(parent_step_name=None).values_list("id", flat=True)
-    return LogLine.objects.filter(job_id__in=[job.pk, *shares])
+    return LogLine.objects.filter(job_id__in=ids_with_shares(job))
+
+
+def ids_with_shares(job: BatchJob) -> list[int]:
+    return [job.pk, *job.share_jobs.filter(parent_step_name=None).values_list("id", flat=True)]
