@@ -1,9 +1,10 @@
 """Stores the parts of a job's outputs, and joins them into files."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
 from itertools import count
+from operator import itemgetter
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
@@ -15,9 +16,10 @@ from django_continuations import conf, db, masking
 from django_continuations.exceptions import Interrupt, InvalidStepError
 from django_continuations.files import StoredFile
 from django_continuations.models import BatchJob, OutputFile, OutputPart, Status
+from django_continuations.models.job import ids_with_shares
 from django_continuations.sources.base import stop_check
 from django_continuations.steps.checkpoint import Reason
-from django_continuations.steps.output import Written, format_for, parts_of
+from django_continuations.steps.output import Rank, Target, Written, format_for
 from django_continuations.transitions import rows
 
 PART_BYTES = 512 * 1024
@@ -31,20 +33,52 @@ _ORDER = ("step_index", "loop_index", "share_index", "item_index", "id")
 def store(job: BatchJob, step_index: int, records: Iterable[Written]) -> None:
     """Insert what items wrote. The caller's transaction also saves a position that is past them."""
     page, size = [], 0
-    for part in parts_of(records, partial(masking.scrubbed, job)):
+    for target, (loop_index, item_index), pieces in _consecutive(records):
+        data = target.format.encode(pieces if target.name else _rejected_rows(job, target, pieces))
         # A part with no data still makes its file exist.
-        for start in range(0, len(part.data) or 1, PART_BYTES):
-            fields = part._asdict() | {"data": part.data[start : start + PART_BYTES]}
-            page.append(
-                OutputPart(
-                    job_id=job.pk, step_index=step_index, share_index=job.share_index, **fields
-                )
+        for start in range(0, len(data) or 1, PART_BYTES):
+            part = OutputPart(
+                job_id=job.pk,
+                name=target.name,
+                name_digest=target.digest,
+                columns=target.columns,
+                data=data[start : start + PART_BYTES],
+                step_index=step_index,
+                loop_index=loop_index,
+                share_index=job.share_index,
+                item_index=item_index,
             )
-            size += len(fields["data"])
+            page.append(part)
+            size += len(part.data)
             if size >= PART_BYTES or len(page) >= PAGE_PARTS:
                 OutputPart.objects.bulk_create(page)
                 page, size = [], 0
     OutputPart.objects.bulk_create(page)
+
+
+def _consecutive(records: Iterable[Written]) -> Iterator[tuple[Target, Rank, list[Any]]]:
+    """Group each file's records by rank. A gap ends a group, as another save may fill it."""
+    by_file = defaultdict(list)
+    for record in records:
+        by_file[record[0].digest].append(record)
+    for written in by_file.values():
+        written.sort(key=itemgetter(1))
+        target, start, _ = written[0]
+        pieces: list[Any] = []
+        last = start
+        for _, rank, more in written:
+            if rank != last and rank != (last[0], last[1] + 1):
+                yield target, start, pieces
+                start, pieces = rank, []
+            pieces += more
+            last = rank
+        yield target, start, pieces
+
+
+def _rejected_rows(job: BatchJob, target: Target, found: list[Any]) -> Iterator[Any]:
+    """Put each row's reason on one line, without the job's secrets."""
+    for number, reason, *cells in found:
+        yield target.freeze([number, " ".join(masking.scrubbed(job, reason).split()), *cells])
 
 
 def finished(job: BatchJob) -> dict[str, StoredFile]:
@@ -62,7 +96,10 @@ def so_far(job: BatchJob) -> dict[str, StoredFile]:
 
 
 def join(job: BatchJob, steps_done: int | None = None) -> None:
-    """Make a file of each output of a running job: of its first steps, or for good of them all."""
+    """Make a file of each output of a running job.
+
+    With ``steps_done``, the files hold what those steps wrote. Without it, they are final.
+    """
     parts = _parts(job)
     if steps_done is not None:
         parts = parts.filter(step_index__lt=steps_done)
@@ -102,8 +139,7 @@ def discard(job: BatchJob, from_step_index: int) -> None:
 
 
 def _parts(job: BatchJob) -> QuerySet[Any]:
-    shares = BatchJob.objects.filter(parent_job=job.pk, parent_step_name=None)
-    return OutputPart.objects.filter(job__in=[job.pk, *shares.values_list("id", flat=True)])
+    return OutputPart.objects.filter(job__in=ids_with_shares(job))
 
 
 def _name_for_rejected(taken: set[str]) -> str:
@@ -113,9 +149,10 @@ def _name_for_rejected(taken: set[str]) -> str:
 
 
 def _build(job: BatchJob, file: OutputFile, parts: QuerySet[Any]) -> None:
-    *earlier, latest = (format_for(file.name, columns) for columns in _distinct_columns(parts))
+    versions = parts.values_list("columns").annotate(newest=Max("id")).order_by("newest")
+    *earlier, latest = (format_for(file.name, columns) for columns, _ in versions)
     for each in earlier:
-        if not _line_up(each.header, latest.header):
+        if not _are_same_columns(each.header, latest.header):
             raise InvalidStepError(
                 f"{file.name} was written with the columns {each.header}, and then "
                 f"{latest.header}. Give it the same columns throughout, and restart the job."
@@ -132,7 +169,7 @@ def _build(job: BatchJob, file: OutputFile, parts: QuerySet[Any]) -> None:
                 raise
 
 
-def _line_up(old: Sequence[str], new: Sequence[str]) -> bool:
+def _are_same_columns(old: Sequence[str], new: Sequence[str]) -> bool:
     """A deploy may reword a file's columns, but not add, drop or move one."""
     has_moved = any(was != now and was in new for was, now in zip(old, new, strict=False))
     return len(old) == len(new) and not has_moved
@@ -146,11 +183,6 @@ def _publish(job: BatchJob, file: OutputFile, kept: StoredFile) -> None:
             file.file.discard_with_transaction()
         file.storage_name = kept.storage_name
         file.save(using=db.alias())
-
-
-def _distinct_columns(parts: QuerySet[Any]) -> list[Any]:
-    groups = parts.values_list("columns").annotate(newest=Max("id")).order_by("newest")
-    return [columns for columns, _ in groups]
 
 
 def _data(parts: QuerySet[Any]) -> Iterator[bytes]:

@@ -1,10 +1,8 @@
 """``step.output()``: what an item writes is one of its records, and is saved with its position."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
-from operator import itemgetter
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any
 
 from django_continuations.exceptions import InvalidStepError, InvalidValueError
 from django_continuations.files import MAX_NAME_BYTES
@@ -38,7 +36,7 @@ def format_for(name: str, columns: list[Any] | None) -> BytesFormat | CsvFormat 
 
 
 class Target:
-    """A file that is written to. That of rejected rows has no name yet."""
+    """A file that is written to. The file of rejected rows has an empty name until it is joined."""
 
     def __init__(self, name: str, columns: list[Any] | None, identity: str) -> None:
         self.name, self.columns = name, columns
@@ -162,40 +160,3 @@ def _rejection(step: str, rank: Rank, found: RejectedRows) -> Written:
     # Each step has its own file, and one for each header if it reads several spreadsheets.
     target = Target("", [found.header, found.delimiter, found.encoding], f"/{step}/{found.header}")
     return Written((target, rank, found.rows))
-
-
-class Part(NamedTuple):
-    name: str
-    name_digest: str
-    columns: list[Any] | None
-    loop_index: int
-    item_index: int
-    data: bytes
-
-
-def parts_of(records: Iterable[Written], mask: Callable[[str], str]) -> Iterator[Part]:
-    """Encode the records of one save. A gap in their ranks ends a part, as another may fill it."""
-    by_file = defaultdict(list)
-    for record in records:
-        by_file[record[0].digest].append(record)
-    for written in by_file.values():
-        written.sort(key=itemgetter(1))
-        target, start, _ = written[0]
-        pieces: list[Any] = []
-        last = start
-        for _, rank, more in written:
-            if rank != last and rank != (last[0], last[1] + 1):
-                yield _part(target, start, pieces, mask)
-                start, pieces = rank, []
-            pieces += more
-            last = rank
-        yield _part(target, start, pieces, mask)
-
-
-def _part(target: Target, start: Rank, pieces: list[Any], mask: Callable[[str], str]) -> Part:
-    if not target.name:
-        pieces = [
-            target.freeze([number, " ".join(mask(reason).split()), *cells])
-            for number, reason, *cells in pieces
-        ]
-    return Part(target.name, target.digest, target.columns, *start, target.format.encode(pieces))
