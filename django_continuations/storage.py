@@ -1,6 +1,7 @@
 """A Django storage in the jobs' database: private, transactional, and shared by all workers."""
 
 import io
+from abc import abstractmethod
 from datetime import datetime
 from typing import Any
 
@@ -57,14 +58,15 @@ class DatabaseStorage(Storage):
         return name
 
 
-class _ChunkReader(io.RawIOBase):
-    """Reads a stored file, holding one chunk at a time."""
+class RawReader(io.RawIOBase):
+    """Keeps the position in a file that can be read from anywhere."""
 
-    def __init__(self, name: str, size: int) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
-        self._size = size
         self._position = 0
-        self._start, self._chunk = 0, b""
+
+    @abstractmethod
+    def _end(self) -> int: ...
 
     def readable(self) -> bool:
         return True
@@ -73,11 +75,23 @@ class _ChunkReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
+        position = offset + (self._end() if whence == io.SEEK_END else (0, self._position)[whence])
         if position < 0:
             raise OSError(f"Can't seek to before the start of {self.name}.")
         self._position = position
         return position
+
+
+class _ChunkReader(RawReader):
+    """Reads a stored file, holding one chunk at a time."""
+
+    def __init__(self, name: str, size: int) -> None:
+        super().__init__(name)
+        self._size = size
+        self._start, self._chunk = 0, b""
+
+    def _end(self) -> int:
+        return self._size
 
     def readinto(self, buffer: Any) -> int:
         if self._position >= self._size:

@@ -18,6 +18,7 @@ from django.db.models.fields.files import FieldFile
 
 from django_continuations.exceptions import InvalidSourceError, SourceChangedError
 from django_continuations.sources.base import stop_check
+from django_continuations.storage import RawReader
 
 PathOrFile: TypeAlias = "str | os.PathLike[str] | File[Any] | IO[Any]"
 
@@ -27,47 +28,25 @@ Stamp = tuple[int, int, int] | None
 BLOCK_BYTES = 64 * 1024
 
 # The threads of a parallel step may have views of one open file, and so share its position.
-_moving = threading.Lock()
+_position_lock = threading.Lock()
 
 
-class Content(io.RawIOBase):
+class Content(RawReader):
     """A view of an open file that keeps its own position, and hashes the bytes as they pass."""
 
     def __init__(self, file: Any, name: str) -> None:
-        self.name = name
+        super().__init__(name)
         self._file = file
-        self._position = 0
         self._digest = sha256()
         self._hashed = 0
         self.stamp = self._current_stamp()
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
     def close(self) -> None:
-        """Outlive the readers that are wrapped around it: the handle is closed by its opener."""
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if whence == io.SEEK_END:
-            with _moving:
-                self._file.seek(0, io.SEEK_END)
-                offset += self._file.tell()
-        elif whence == io.SEEK_CUR:
-            offset += self._position
-        if offset < 0:
-            raise OSError(f"Can't seek to before the start of {self.name}.")
-        self._position = offset
-        return offset
-
-    def tell(self) -> int:
-        return self._position
+        """Stay open when a reader that wraps this one closes. Whoever opened the file closes it."""
 
     def readinto(self, buffer: Any) -> int:
         stop_check.get()()
-        with _moving:
+        with _position_lock:
             self._file.seek(self._position)
             data = self._file.read(len(buffer))
         if self._current_stamp() != self.stamp:
@@ -85,6 +64,11 @@ class Content(io.RawIOBase):
         while self.read(BLOCK_BYTES):
             pass
         return self._digest.hexdigest()
+
+    def _end(self) -> int:
+        with _position_lock:
+            self._file.seek(0, io.SEEK_END)
+            return int(self._file.tell())
 
     def _current_stamp(self) -> Stamp:
         try:
@@ -155,5 +139,5 @@ def _borrow(file: Any) -> Iterator[Any]:
         yield file
     finally:
         if not file.closed:
-            with _moving:
+            with _position_lock:
                 file.seek(position)

@@ -62,12 +62,12 @@ class RowFile(Source[Item]):
         return self.split(1)[0]
 
     def split(self, parts: int) -> list[Plan]:
-        """A plan's bounds are the place before its first record, its last line, and findings."""
+        """Bounds are the place before a part's first record, its last line, and any findings."""
         self._last_hashed = None
-        with self._open() as (content, records):
+        with self._open() as records:
             layout = self._layout(records)
             total, last_line, *findings = self._survey(records, layout)
-            identity = (self._fingerprint(content), *self._reading(layout))
+            identity = self._identity(records, layout)
             sizes = [total * (part + 1) // parts - total * part // parts for part in range(parts)]
             edges = [layout.place]
             rest = layout.body(records)
@@ -80,9 +80,9 @@ class RowFile(Source[Item]):
 
     def verify(self, plan: Plan) -> None:
         self._last_hashed = None
-        with self._open(expected=plan) as (_, records):
-            layout = self._layout(records)
-        if plan.identity[1:] != self._reading(layout):
+        with self._open(expected=plan) as records:
+            identity = self._identity(records, self._layout(records))
+        if plan.identity != identity:
             raise SourceChangedError(
                 f"{records.content.name} is now read with another delimiter, header or sheet than "
                 "when the loop began. Put the source's arguments back, or restart the job."
@@ -93,7 +93,7 @@ class RowFile(Source[Item]):
         place = after or before
         if place[0] == last_line:
             return
-        with self._open(expected=plan) as (_, records):
+        with self._open(expected=plan) as records:
             layout = self._layout(records)
             read = self._reader(records, layout, *findings)
             for key, fields in layout.body(records, place):
@@ -109,7 +109,10 @@ class RowFile(Source[Item]):
 
     @abstractmethod
     def _survey(self, records: Records, layout: Layout) -> tuple[Any, ...]:
-        """Check the file. Return its count of records, its last line, and findings to store."""
+        """Check the file. Return its count of records, its last line, and any findings.
+
+        Findings are what only the whole file tells. They are stored, and passed to ``_reader``.
+        """
 
     @abstractmethod
     def _reader(self, records: Records, layout: Layout, *findings: Any) -> Reader[Item]:
@@ -119,25 +122,28 @@ class RowFile(Source[Item]):
     def _records(self, content: Content) -> Records: ...
 
     @contextmanager
-    def _open(self, expected: Plan | None = None) -> Iterator[tuple[Content, Records]]:
+    def _open(self, expected: Plan | None = None) -> Iterator[Records]:
         with open_content(self.file, self.encoding) as content:
             # First of all, so that a file swapped for an unreadable one counts as changed.
-            if expected and not _has_fingerprint(expected, self._fingerprint(content)):
-                raise _changed(content.name)
+            if expected:
+                # The plan may have been made for another kind of source, by earlier code.
+                stored = expected.identity[:1] if isinstance(expected.identity, tuple) else ()
+                if stored != (self._fingerprint(content),):
+                    raise _changed(content.name)
             try:
-                yield content, self._records(content)
+                yield self._records(content)
             except (csv.Error, UnicodeError) as error:
                 raise InvalidSourceError(f"{content.name} {CANNOT_BE_READ} {error}") from None
 
     def _fingerprint(self, content: Content) -> str:
-        # The walk opens the file anew, and hashes it only if it was touched since it was checked.
+        # A loop opens the file anew, and hashes it only if it was touched since it was checked.
         if self._last_hashed is None or self._last_hashed[0] != content.stamp:
             self._last_hashed = (content.stamp, content.fingerprint())
         return self._last_hashed[1]
 
-    def _reading(self, layout: Layout) -> tuple[Any, ...]:
-        """Return what a stored place depends on, besides the file's bytes."""
-        return layout.delimiter, layout.place[0]
+    def _identity(self, records: Records, layout: Layout) -> tuple[Any, ...]:
+        """Return all that a stored place depends on: the file's hash first, then how it is read."""
+        return self._fingerprint(records.content), layout.delimiter, layout.place[0]
 
     def _layout(self, records: Records) -> Layout:
         return find_layout(records, self._wanted, self.delimiter)
@@ -166,11 +172,6 @@ class Csv(RowFile[dict[str, str]]):
             return {name: fields[index] for name, index in positions}
 
         return read
-
-
-def _has_fingerprint(plan: Plan, fingerprint: str) -> bool:
-    # The plan may have been made for another kind of source, by earlier code.
-    return isinstance(plan.identity, tuple) and plan.identity[:1] == (fingerprint,)
 
 
 def _column_names(columns: Iterable[str]) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from django_continuations.sources.spreadsheet.notation import (
 
 FormClass = Callable[..., forms.BaseForm]
 
-_ANSWERS = {
+_YES_OR_NO = {
     **dict.fromkeys(["yes", "y", "true", "t", "1", "on", "x", "✓", "✔", "ja", "wahr"], True),
     **dict.fromkeys(["oui", "vrai", "sí", "si", "sì", "sim", "verdadero", "vero", "waar"], True),
     **dict.fromkeys(["no", "n", "false", "f", "0", "off", "nein", "falsch", "non", "faux"], False),
@@ -40,11 +40,15 @@ _TOTAL = re.compile(
 
 
 class RowForm:
+    """A form's class, and what its fields say about the columns to read."""
+
     def __init__(self, form: FormClass) -> None:
         self._form = form
         blank = form()
         self._fields, self._input_name = blank.fields, blank.add_prefix
-        self._numbers = {name for name, field in self._fields.items() if _is(field, *_NUMBERS)}
+        self._numbers = {
+            name for name, field in self._fields.items() if _parses_as(field, *_NUMBERS)
+        }
 
     def columns(self) -> list[Column]:
         """A column goes by its field's name or label, unless that is another field's name."""
@@ -65,12 +69,12 @@ class RowForm:
             columns.append(Column(name, names, field.required and not field.disabled))
         return columns
 
-    def open_questions(self) -> dict[str, Notations]:
+    def undecided_notations(self) -> dict[str, Notations]:
         """Return the fields whose notation only their column can tell."""
         return {
             name: NUMBERS if name in self._numbers else DATES
             for name, field in self._fields.items()
-            if (name in self._numbers or _is(field, *_DATES)) and not _states_notation(field)
+            if (name in self._numbers or _parses_as(field, *_DATES)) and not _states_notation(field)
         }
 
     def localized_notations(self) -> dict[str, str]:
@@ -121,7 +125,7 @@ _NUMBERS = (forms.IntegerField, forms.FloatField, forms.DecimalField)
 _DATES = (forms.DateField, forms.DateTimeField)
 
 
-def _is(field: forms.Field, *kinds: type[forms.Field]) -> bool:
+def _parses_as(field: forms.Field, *kinds: type[forms.Field]) -> bool:
     """Tell whether a field parses as one of Django's. One with its own parser gets the text."""
     return any(type(field).to_python is kind.to_python for kind in kinds)
 
@@ -135,23 +139,25 @@ def _states_notation(field: forms.Field) -> bool:
 
 def _reader(field: Any, notation: str | None) -> Callable[[str], Any]:
     if isinstance(field.widget, forms.MultiWidget | forms.FileInput):
-        return partial(_nothing, field)
-    if _is(field, *_NUMBERS):
+        return partial(_refuse_any_value, field)
+    if _parses_as(field, *_NUMBERS):
         mark = formats.get_format("DECIMAL_SEPARATOR") if field.localize else "."
         return partial(_number, notation, mark, getattr(field, "decimal_places", None))
-    if _is(field, *_DATES):
+    if _parses_as(field, *_DATES):
         return partial(_date, field, _states_notation(field), notation)
-    if _is(field, forms.TimeField):
+    if _parses_as(field, forms.TimeField):
         return lambda cell: read_time(trimmed(cell)) or plain(cell)
-    if _is(field, forms.BooleanField, forms.NullBooleanField):
-        return _answer
-    if _is(field, forms.ChoiceField):
+    if _parses_as(field, forms.BooleanField, forms.NullBooleanField):
+        return _yes_or_no
+    if _parses_as(field, forms.ChoiceField):
         return partial(_choice, _spellings(field.choices))
     read = trimmed if getattr(field, "strip", True) else plain
-    return partial(_text, read) if _is(field, forms.CharField, forms.ModelChoiceField) else read
+    return (
+        partial(_text, read) if _parses_as(field, forms.CharField, forms.ModelChoiceField) else read
+    )
 
 
-def _nothing(field: forms.Field, cell: str) -> None:
+def _refuse_any_value(field: forms.Field, cell: str) -> None:
     # Its widget would look for the value elsewhere, and take the field for empty.
     if trimmed(cell):
         raise ValidationError(f"A {type(field).__name__} can't be filled from a cell.")
@@ -205,12 +211,12 @@ def _date(field: forms.Field, has_formats: bool, notation: str | None, cell: str
     return date.fromisoformat(value[:10]) if isinstance(field, forms.DateField) else value
 
 
-def _answer(cell: str) -> bool | None:
+def _yes_or_no(cell: str) -> bool | None:
     # Django takes any other text for True.
     word = trimmed(cell)
-    if word and word.lower() not in _ANSWERS:
+    if word and word.lower() not in _YES_OR_NO:
         raise ValidationError(f"Enter yes or no, not {word[:50]!r}.")
-    return _ANSWERS.get(word.lower())
+    return _YES_OR_NO.get(word.lower())
 
 
 def _spellings(choices: Any) -> dict[str, str]:

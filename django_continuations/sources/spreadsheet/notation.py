@@ -152,7 +152,7 @@ DATES = Notations(
 )
 
 
-class Evidence:
+class NotationVotes:
     """What the cells of one column say about its notation."""
 
     def __init__(self, title: str, notations: Notations) -> None:

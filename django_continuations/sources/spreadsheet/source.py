@@ -13,7 +13,7 @@ from django_continuations.sources.spreadsheet.content import Content, PathOrFile
 from django_continuations.sources.spreadsheet.csv import Reader, RowFile
 from django_continuations.sources.spreadsheet.form import FormClass, RowForm
 from django_continuations.sources.spreadsheet.layout import DELIMITERS, Layout, find_layout
-from django_continuations.sources.spreadsheet.notation import NUMBERS, Evidence
+from django_continuations.sources.spreadsheet.notation import NUMBERS, NotationVotes
 from django_continuations.sources.spreadsheet.records import Place, Records
 from django_continuations.sources.spreadsheet.table import Table, stated_notations
 
@@ -50,8 +50,9 @@ class Spreadsheet(RowFile[dict[str, Any]]):
         self._form = RowForm(form) if form else None
         if self._form:
             self._wanted += self._form.columns()
-        # A workbook's sheet, and the fingerprint of the file that it was copied from.
-        self._copy: tuple[str, workbook.Sheet] | None = None
+        self._undecided = self._form.undecided_notations() if self._form else {}
+        # None for a CSV file.
+        self._sheet: workbook.Sheet | None = None
         self._table: Table | None = None
         self._recent: OrderedDict[Place, list[str]] = OrderedDict()
 
@@ -61,7 +62,7 @@ class Spreadsheet(RowFile[dict[str, Any]]):
         if first == last and (fields := self._recent.get(first)):
             rows.append(table.rejected_row(first, fields, reason))
         else:
-            with self._open() as (_, records):
+            with self._open() as records:
                 for place, fields in records.read(first, table.layout.delimiter):
                     rows.append(table.rejected_row(place, fields, reason))
                     if place >= last:
@@ -73,24 +74,26 @@ class Spreadsheet(RowFile[dict[str, Any]]):
 
     def _records(self, content: Content) -> Records:
         if not workbook.is_workbook(content):
-            self._copy = None
+            self._sheet = None
             return Records(content, self.encoding, '"CSV UTF-8" or .xlsx')
         fingerprint = self._fingerprint(content)
-        if self._copy is None or self._copy[0] != fingerprint:
-            self._copy = fingerprint, workbook.Sheet(content, self.sheet, self._wanted)
-        return workbook.SheetRecords(self._copy[1])
+        if self._sheet is None or self._sheet.workbook_fingerprint != fingerprint:
+            self._sheet = workbook.Sheet(content, fingerprint, self.sheet, self._wanted)
+        return workbook.SheetRecords(self._sheet)
 
     def _layout(self, records: Records) -> Layout:
-        if not self._copy:
+        if not self._sheet:
             return super()._layout(records)
         try:
             return find_layout(records, self._wanted, ",")
         except csv.Error as error:
-            raise csv.Error(f"{error} Only the sheet {self._copy[1].title!r} is read.") from None
+            raise csv.Error(f"{error} Only the sheet {self._sheet.title!r} is read.") from None
 
-    def _reading(self, layout: Layout) -> tuple[Any, ...]:
-        copied = (self._copy[1].title, self._copy[1].fingerprint) if self._copy else ()
-        return (*super()._reading(layout), *copied)
+    def _identity(self, records: Records, layout: Layout) -> tuple[Any, ...]:
+        if not (sheet := self._sheet):
+            return super()._identity(records, layout)
+        header = (layout.delimiter, layout.place[0])
+        return sheet.workbook_fingerprint, *header, sheet.title, sheet.fingerprint
 
     def _survey(self, records: Records, layout: Layout) -> tuple[int, int, dict[str, Any]]:
         layout.refuse_misspelt(self._wanted)
@@ -107,11 +110,10 @@ class Spreadsheet(RowFile[dict[str, Any]]):
     def _examine(self, records: Records, layout: Layout) -> tuple[int, int, dict[str, Any]]:
         """Count the records, and learn their usual length and each column's notation."""
         positions, width = layout.positions(self._wanted), layout.width
-        questions = self._form.open_questions() if self._form else {}
-        evidence = {
-            name: (index, Evidence(layout.names[index], questions[name]))
+        votes = {
+            name: (index, NotationVotes(layout.names[index], self._undecided[name]))
             for name, index in positions.items()
-            if name in questions
+            if name in self._undecided
         }
         sizes: Counter[int] = Counter()
         total = cells = line = 0
@@ -119,18 +121,18 @@ class Spreadsheet(RowFile[dict[str, Any]]):
             total, cells = total + 1, cells + len(fields)
             if total > MAX_ROWS or cells > workbook.MAX_CELLS:
                 raise workbook.too_large(f"{MAX_ROWS:,} rows or {workbook.MAX_CELLS:,} cells")
-            if self._copy:
+            if self._sheet:
                 fields += [""] * (width - len(fields))
             elif len(fields) < width or "".join(fields[width:]).strip():
                 continue
             sizes[len(fields)] += 1
-            for index, column in evidence.values():
+            for index, column in votes.values():
                 if not fields[index].startswith(TYPED):
                     column.add(line, trimmed(fields[index]))
         stated = stated_notations(layout)
-        notations = {name: each.decide(stated.get(name)) for name, (_, each) in evidence.items()}
+        notations = {name: each.decide(stated.get(name)) for name, (_, each) in votes.items()}
         for name in notations:
-            if self._copy and questions[name] is NUMBERS:
+            if self._sheet and self._undecided[name] is NUMBERS:
                 notations[name] = notations[name] or NUMBERS.names[0]
         # Spare empty fields are padding if most records have them. In only a few, they may as
         # well come from an unquoted delimiter that has shifted the values.
@@ -139,13 +141,13 @@ class Spreadsheet(RowFile[dict[str, Any]]):
 
     def _reader(self, records: Records, layout: Layout, *findings: Any) -> Reader[Any]:
         positions = layout.positions(self._wanted)
-        questions = self._form.open_questions().keys() & positions if self._form else set()
+        undecided = self._undecided.keys() & positions
         # A deploy may have given the form another field, or put this source in a Csv's place.
-        if not findings or not questions <= findings[0]["notations"].keys():
+        if not findings or not undecided <= findings[0]["notations"].keys():
             findings = self._examine(records, layout)[2:]
         found = findings[0]
         notations = found["notations"] | (self._form.localized_notations() if self._form else {})
-        table = Table(layout, self._wanted, bool(self._copy), found["fields"], notations)
+        table = Table(layout, self._wanted, bool(self._sheet), found["fields"], notations)
         self._table = table
         recent = self._recent = OrderedDict()
         clean = self._form and self._form.cleaner(layout.header, positions, notations)

@@ -26,13 +26,13 @@ class Table:
         layout: Layout,
         columns: Sequence[Column],
         is_workbook: bool,
-        fields: int,
+        most_fields: int,
         notations: dict[str, str | None],
     ) -> None:
         self.layout = layout
-        self.notations = notations
+        self._notations = notations
         self._is_workbook = is_workbook
-        self._width, self._most_fields = layout.width, fields
+        self._width, self._most_fields = layout.width, most_fields
         names = layout.names
         self._added = {
             index
@@ -77,13 +77,13 @@ class Table:
             # As CSV, the row must not be ragged, and its numbers are text like their neighbours.
             fields = [*fields, *[""] * len(self.layout.header)][: len(self.layout.header)]
             for key, index in self._positions.items():
-                if self.notations.get(key) == NUMBERS.names[1] and TYPED in fields[index]:
+                if self._notations.get(key) == NUMBERS.names[1] and TYPED in fields[index]:
                     fields[index] = fields[index].replace(".", ",")
         cells = map(guard_digits, self._own(fields))
         return [str(place[0]), reason, *("" for _ in self._notations_title()), *cells]
 
     def _notations_title(self) -> list[str]:
-        known = [f"{key} = {notation}" for key, notation in self.notations.items() if notation]
+        known = [f"{key} = {notation}" for key, notation in self._notations.items() if notation]
         return [f"Read as: {' / '.join(known)}"] if known else []
 
     def _own(self, fields: list[str]) -> list[str]:

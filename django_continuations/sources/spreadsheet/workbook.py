@@ -41,7 +41,7 @@ _LOCKED = "it is locked with a password. Save a copy that has none."
 _ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 _PIECE_START = re.compile(rb"<(?:\w{1,20}:)?(?:row|si)[ >]")
 _BARE_FORMULA = re.compile(rb'(?<!t="str")><f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
-# Separators that XML doesn't allow, and that Python counts as spaces.
+# To keep a row on one line, its line breaks become characters that no XML text can hold.
 _HIDE_BREAKS = str.maketrans("\r\n", "\x1d\x1e")
 _SHOW_BREAKS = str.maketrans("\x1d\x1e", "\r\n")
 # openpyxl lets through whatever a malformed part makes its code raise.
@@ -55,8 +55,11 @@ _NEVER_READ = ("xl/calcChain", "xl/comments", "xl/externalLinks/", "xl/pivotCach
 class Sheet:
     """A sheet's copy, which lasts as long as this object. Its lines are the sheet's rows."""
 
-    def __init__(self, workbook: Content, sheet: str | int | None, columns: list[Column]) -> None:
+    def __init__(
+        self, workbook: Content, fingerprint: str, sheet: str | int | None, columns: list[Column]
+    ) -> None:
         self.name = workbook.name
+        self.workbook_fingerprint = fingerprint
         self.file = TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self.file.close)
         try:
@@ -93,10 +96,7 @@ def is_workbook(content: Content) -> bool:
 
 
 def _copy(
-    content: Content,
-    wanted: str | int | None,
-    columns: list[Column],
-    copy: IO[bytes],
+    content: Content, wanted: str | int | None, columns: list[Column], copy: IO[bytes]
 ) -> str:
     try:
         from openpyxl import load_workbook
@@ -121,8 +121,7 @@ def _copy(
         write, cells = csv.writer(text).writerow, 0
         for number, (row, sources) in enumerate(zip(rows, formulas, strict=False), 1):
             cells += len(row)
-            if number > MAX_SHEET_ROWS or cells > MAX_CELLS:
-                raise too_large(f"{MAX_SHEET_ROWS:,} rows or {MAX_CELLS:,} cells")
+            _check_size(number, cells)
             fields = ["" if cell.value is None else _text(cell) for cell in row]
             for index, source in enumerate(sources):
                 if source.data_type == "f" and not fields[index] and row[index].data_type == "n":
@@ -170,11 +169,15 @@ def _inspect(archive: zipfile.ZipFile) -> bool:
                 rows += block.count(b"<row ") + block.count(b"<row>")
                 if piece > MAX_PIECE_BYTES or b"<!ENTITY" in block:
                     raise too_large(f"{MAX_PIECE_BYTES // MEGABYTE} MB for one row or the styles")
-                if rows > MAX_SHEET_ROWS or cells > MAX_CELLS:
-                    raise too_large(f"{MAX_SHEET_ROWS:,} rows or {MAX_CELLS:,} cells")
+                _check_size(rows, cells)
                 if b"</f>" in block and _BARE_FORMULA.search(block):
                     has_bare_formulas = True
     return has_bare_formulas
+
+
+def _check_size(rows: int, cells: int) -> None:
+    if rows > MAX_SHEET_ROWS or cells > MAX_CELLS:
+        raise too_large(f"{MAX_SHEET_ROWS:,} rows or {MAX_CELLS:,} cells")
 
 
 def too_large(limit: str) -> csv.Error:

@@ -102,9 +102,10 @@ class WorkbookFormat(NamedTuple):
                     sheet.set_column(0, len(self.header) - 1, 20)
                     sheet.freeze_panes(1, 0)
                     for column, title in enumerate(self.header):
-                        _write_text(sheet, 0, column, title, bold)
+                        _write_cell(sheet, 0, column, title, bold)
                     for index, row in enumerate(chain(first, islice(rows, MAX_SHEET_ROWS - 2)), 1):
-                        _write_row(sheet, index, row, styles)
+                        for column, value in enumerate(row):
+                            _write_cell(sheet, index, column, value, styles.get(type(value)))
                     first = list(islice(rows, 1))
 
 
@@ -142,22 +143,12 @@ def _workbook_value(value: Any) -> Any:
     return text
 
 
-def _write_row(sheet: Any, index: int, row: list[Any], styles: dict[type, Any]) -> None:
-    for column, value in enumerate(row):
-        kind = type(value)
-        if kind is str:
-            _write_text(sheet, index, column, value)
-        elif kind is float:
-            sheet.write_number(index, column, value)
-        elif kind is bool:
-            sheet.write_boolean(index, column, value)
-        elif value is not None:
-            sheet.write_datetime(index, column, value, styles[kind])
-
-
-def _write_text(sheet: Any, index: int, column: int, text: str, style: Any = None) -> None:
-    if text.startswith("<r>") and text.endswith("</r>"):
+def _write_cell(sheet: Any, index: int, column: int, value: Any, style: Any) -> None:
+    if not isinstance(value, str):
+        sheet.write(index, column, value, style)
+    elif value.startswith("<r>") and value.endswith("</r>"):
         # XlsxWriter would take it for its own markup, unless it comes in pieces.
-        sheet.write_rich_string(index, column, "<", "r", text[2:])
+        sheet.write_rich_string(index, column, "<", "r", value[2:])
     else:
-        sheet.write_string(index, column, text, style)
+        # write() would make formulas and links of some texts.
+        sheet.write_string(index, column, value, style)
