@@ -8,13 +8,8 @@ from django_continuations.models import BatchJob, BatchJobExecution
 from django_continuations.models.job import counts_of
 from django_continuations.recovery import liveness, takeover
 from django_continuations.serialization import storable
-from django_continuations.starter import Job, Starter
 from django_continuations.transitions import actions
 from django_continuations.transitions.throttle import set_duty_cycle
-
-
-def using(job_type: type[Job], **options: Any) -> Starter[Job]:
-    return Starter(job_type, **options)
 
 
 def is_running(job: BatchJob) -> bool:

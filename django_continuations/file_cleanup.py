@@ -22,7 +22,7 @@ FOLDER_NAME = re.compile(r"[0-9a-f]{32}")
 
 
 def delete_files_with_jobs(known: Iterable[type]) -> None:
-    """Listen for each job type by name. Listening to all models would slow every delete()."""
+    """Listen to each job type by itself. Listening to all models would slow every delete()."""
     for model in known:
         _listen(model)
     class_prepared.connect(_listen)

@@ -108,11 +108,11 @@ class ContinuableJob(Base):
         dry_run: bool = False,
     ) -> "Starter[Self]":
         """Choose how to start a job, apart from its arguments."""
-        from django_continuations import control
+        from django_continuations.starter import Starter
 
-        return control.using(
+        return Starter(
             cls,
-            queue=queue or cls.queue,
+            queue=queue,
             run_after=run_after,
             once_per=once_per,
             started_by=started_by,

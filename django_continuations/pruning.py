@@ -18,12 +18,12 @@ from django_continuations.models import (
     BatchJobExecution,
     Status,
 )
+from django_continuations.transitions.rows import BATCH, batches
 
 DEFAULT_AGE = timedelta(days=90)
 BATCH_SIZE = 200
 
 RECORDS = (BatchJob, BatchJobExecution, BatchJobEvent, BatchJobError)
-CHUNK = 900
 
 
 @dataclass
@@ -104,8 +104,8 @@ def _families(job_ids: Collection[int]) -> tuple[dict[int, int], list[int]]:
     roots, running = {pk: pk for pk in job_ids}, []
     parents = list(job_ids)
     while parents:
-        children = _locked(BatchJob.objects.filter(parent_job__in=parents[-CHUNK:]))
-        del parents[-CHUNK:]
+        children = _locked(BatchJob.objects.filter(parent_job__in=parents[-BATCH:]))
+        del parents[-BATCH:]
         for pk, parent, status in children.values_list("id", "parent_job", "status"):
             roots[pk] = roots[parent]
             parents.append(pk)
@@ -125,9 +125,9 @@ def _referred_to(job_ids: Sequence[int]) -> Iterator[int]:
         # No join, since a router may keep the rows in another database.
         rows = model._base_manager.using(router.db_for_write(model)).order_by()
         for record, column, condition in _links(model):
-            for jobs in _chunks(job_ids):
+            for jobs in batches(job_ids):
                 owners = _owners(record, jobs)
-                for keys in _chunks(list(owners)):
+                for keys in batches(list(owners)):
                     found = rows.filter(condition, **{f"{column}__in": keys})
                     for key in found.values_list(column, flat=True).distinct():
                         yield owners[int(key)]
@@ -167,7 +167,3 @@ def _owners(record: Any, job_ids: Sequence[int]) -> dict[int, int]:
     if record is BatchJob:
         return {pk: pk for pk in job_ids}
     return dict(_locked(record.objects.filter(job__in=job_ids)).values_list("id", "job"))
-
-
-def _chunks(keys: Sequence[int]) -> Iterator[Sequence[int]]:
-    return (keys[start : start + CHUNK] for start in range(0, len(keys), CHUNK))

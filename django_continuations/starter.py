@@ -35,6 +35,10 @@ def once_key(once_per: str) -> str:
     return sha256(once_per.encode(errors="surrogatepass")).hexdigest()
 
 
+def _has_files(named: dict[str, Any]) -> bool:
+    return bool(list(arguments.find(named, File)))
+
+
 @dataclass(frozen=True)
 class Starter(Generic[Job]):
     """What ``Type.using()`` returns."""
@@ -91,8 +95,7 @@ class Starter(Generic[Job]):
         named = arguments.bind(self.job_type.perform, args, kwargs)
         if self.once_per is not None:
             return self._enqueue_once(named, self.once_per)
-        together = db.transaction() if list(arguments.find(named, File)) else nullcontext()
-        with together, self._new(named) as job:
+        with db.transaction() if _has_files(named) else nullcontext(), self._new(named) as job:
             self._create(job)
         return job
 
@@ -143,8 +146,8 @@ class Starter(Generic[Job]):
         key = once_key(once_per or key_for(once_key(arguments.codec.dumps(call, limited=False))))
         stored = BatchJob.objects.filter(type=job_type.job_type, once_key=key)
         # Code that runs again must not leave another copy of its files.
-        is_repeat = once_per is None and list(arguments.find(named, File)) and stored.exists()
-        with dry_run.own_writes(parent) if list(arguments.find(named, File)) else nullcontext():
+        is_repeat = once_per is None and _has_files(named) and stored.exists()
+        with dry_run.own_writes(parent) if _has_files(named) else nullcontext():
             job = self._unsaved({} if is_repeat else named)
         job.once_key, job.dry_run_report = key, {} if is_dry else job.dry_run_report
         delay = self.run_after

@@ -48,7 +48,7 @@ class Family:
         children.create_children(self.job, step, step_index, jobs)
         for child, job in zip(wanted, jobs, strict=True):
             if child.once_per is not None and job.pk is None:
-                self._refuse_stranger(child, step_index)
+                self._check_once_per_holder(child, step_index)
 
     def _without_repeats(self, wanted: list[Child]) -> list[Child]:
         """Leave out the calls that have started a child before, with whatever arguments."""
@@ -81,7 +81,8 @@ class Family:
         """Refuse other arguments for an earlier child, where they may well mean another one."""
         earlier = BatchJob.objects.get(type=child.job.type, once_key=once_key)
         before, now = (
-            _timeless(arguments.comparable(job.arguments)) for job in (earlier, child.job)
+            _without_clock_readings(arguments.comparable(job.arguments))
+            for job in (earlier, child.job)
         )
         # A step that polls may have found new work, at the same cursor.
         polls = self.job.events.filter(
@@ -94,7 +95,7 @@ class Family:
                 "of each= or step.iterate(), or name it with using(once_per=)."
             )
 
-    def _refuse_stranger(self, child: Child, step_index: int) -> None:
+    def _check_once_per_holder(self, child: Child, step_index: int) -> None:
         """Refuse to go on if the job that has a child's ``once_per`` can't stand in for it."""
         stored = BatchJob.objects.get(type=child.job.type, once_key=child.job.once_key)
         is_own = (stored.parent_job_id, stored.parent_step_index) == (self.job.pk, step_index)
@@ -107,10 +108,10 @@ class Family:
         raise InvalidValueError(f"{stored} has once_per={child.once_per!r} and {problem}.")
 
 
-def _timeless(value: Any) -> Any:
+def _without_clock_readings(value: Any) -> Any:
     """Blank out readings of the clock. A time that names a piece of work is a round one."""
     if isinstance(value, dict):
-        return {key: _timeless(each) for key, each in value.items()}
+        return {key: _without_clock_readings(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_timeless(each) for each in value]
+        return [_without_clock_readings(each) for each in value]
     return None if isinstance(value, datetime) and value.microsecond else value

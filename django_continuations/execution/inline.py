@@ -29,7 +29,7 @@ POLL_SECONDS = 0.25
 
 def start(job: BatchJob) -> BatchJobExecution:
     with _pausing_on_signals() as context:
-        return _run(context, lambda token: executions.claim_new(job, token))
+        return _run(context, partial(executions.claim_new, job))
 
 
 def resume(job: BatchJob, actor: str) -> BatchJobExecution:
@@ -40,9 +40,7 @@ def resume(job: BatchJob, actor: str) -> BatchJobExecution:
         target = target.parent_job
     takeover.recover_family(target)
     with _pausing_on_signals() as context:
-        last = _run(
-            context, lambda token: executions.claim_inline(target.pk, token, storable(actor))
-        )
+        last = _run(context, partial(executions.claim_inline, target.pk, actor=storable(actor)))
         job.refresh_from_db()
     return last
 
@@ -111,6 +109,7 @@ def _run(
         claim = _claim_in_turn(context, lambda: claim_with(token))
         has_had_turn = False
         while True:
+            # Through its module, where the test helpers put a runner of their own.
             runner.Runner(claim, context).run(partial(_wait, must_give_way, has_had_turn))
             has_had_turn = True
             job = BatchJob.objects.filter(pk=claim.job.pk, execution_token=token).first()
@@ -167,15 +166,15 @@ def _run_children(must_give_way: Callable[[], bool], current: Runner) -> bool:
         current.store.save_soon()
         current.continuation.flush()
 
-    def is_in_the_way(child: int) -> bool:
+    def another_can_move(child: int) -> bool:
         return turns.can_move(job.pk, without=child) or must_give_way()
 
-    unfinished = children.of(job).exclude(status=Status.SUCCEEDED)
+    unfinished = children.of_current_step(job).exclude(status=Status.SUCCEEDED)
     for child, has_given_way in unfinished.values_list("id", "wait_began_at"):
         if not has_given_way or turns.can_move(child):
             obey_requests()
             claim = partial(executions.claim_inline, child, actor=None)
-            _run(current.context, claim, partial(is_in_the_way, child))
+            _run(current.context, claim, partial(another_can_move, child))
             has_run = True
     if has_run:
         obey_requests()

@@ -28,7 +28,9 @@ class Sharing:
         if not self._job.is_shared_out or self._job.share_step != step:
             return None
         finished = (
-            children.of(self._job).filter(status=Status.SUCCEEDED).defer("arguments", "state")
+            children.of_current_step(self._job)
+            .filter(status=Status.SUCCEEDED)
+            .defer("arguments", "state")
         )
         progress = [share.progress for share in finished]
         if len(progress) < self._job.share_count:

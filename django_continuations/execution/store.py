@@ -262,7 +262,7 @@ class ProgressStore:
             "step": self._step,
             "step_index": self._step_index,
         }
-        rows.record_many(self.job, kind, [step | fields for fields in events])
+        rows.record_many(kind, [(self.job, step | fields) for fields in events])
 
 
 def _may_conflict(mysql: Any) -> bool:

@@ -132,13 +132,13 @@ class FamilyCalls:
         ids = [[id, batches[id].started_after if id in batches else item] for id, item, _ in items]
         if passed := run.loops.top_level.reached - bool(items):
             own: Any = {"after loop": passed}
-        elif items or run.loops.outermost or self._leads_up_to_cursor():
+        elif items or run.loops.outermost or self._runs_on_each_entry():
             own = {"cursor": run.start}
         else:
             own = {"cursor": run.manual.value}
         return [own, *(ids[: depth + 1] for depth in range(len(ids)))]
 
-    def _leads_up_to_cursor(self) -> bool:
+    def _runs_on_each_entry(self) -> bool:
         """Tell whether the calling code runs once on each entry, wherever the cursor is."""
         return not (self._step._has_used_cursor or callers.is_in_loop())
 

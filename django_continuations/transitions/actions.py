@@ -63,7 +63,8 @@ def resume(job_id: int, actor: str, recovered: Collection[int] = ()) -> BatchJob
         if not (job.pk in recovered and job.status == Status.ENQUEUED):
             _refuse(job, "resume")
         rows.record(job, EventKind.RESUMED, actor=actor)
-        # Any other parent sets its shares going when it has a slot and reaches their step.
+        # Shares are released only if their parent waits for them. Any other parent does that
+        # itself, when it has a slot and reaches their step.
         sharing = {job.pk} if job.waiting_for == WaitingFor.SHARES else set()
         if job.status == Status.RUNNING:
             rows.change(job, requested_status="")
@@ -92,7 +93,7 @@ def pause_all(actor: str) -> int:
     for ids in rows.batches(list(going.filter(parent_job=None).values_list("id", flat=True))):
         with rows.transaction():
             jobs = list(rows.for_update(going.filter(pk__in=ids).defer("arguments", "state")))
-            rows.record_each(jobs, EventKind.PAUSED, actor=actor)
+            rows.record_many(EventKind.PAUSED, [(job, {"actor": actor}) for job in jobs])
             stopping.pause(jobs)
         count += len(jobs)
     # The children of a parent that has failed go on without it.

@@ -28,7 +28,7 @@ JOINING = (WaitingFor.SHARES, WaitingFor.CHILDREN)
 # Shares refer to their parent's arguments or state, in place of copying them, from this size.
 LARGE_BYTES = 2000
 
-_ABOUT_TO_RUN = (WaitingFor.SHARES, WaitingFor.WORKER)
+_WAITS_THAT_KEEP_A_SLOT = (WaitingFor.SHARES, WaitingFor.WORKER)
 _SHARES_INHERIT = (
     *("type", "masked_names", "queue_name", "started_by", "run_key", "format_version"),
     *("steps_done", "share_step", "share_count", "owner_key", "duty_cycle"),
@@ -40,7 +40,7 @@ def empty_report(job: BatchJob) -> dict[str, Any] | None:
     return None if job.dry_run_report is None else {}
 
 
-def of(parent: BatchJob) -> QuerySet[Any]:
+def of_current_step(parent: BatchJob) -> QuerySet[Any]:
     """Return the shares, or else the child jobs, of the step that a parent is in."""
     own = BatchJob.objects.filter(parent_job=parent.pk)
     if parent.is_shared_out:
@@ -97,7 +97,11 @@ def slot_in_use(job: BatchJob) -> int | None:
     """Return the slot that a job must keep, whatever its status, because its shares run in it."""
     if job.concurrency_slot is None or not job.is_shared_out:
         return None
-    return job.concurrency_slot if of(job).filter(status=Status.RUNNING).exists() else None
+    return (
+        job.concurrency_slot
+        if of_current_step(job).filter(status=Status.RUNNING).exists()
+        else None
+    )
 
 
 def create_shares(parent: BatchJob, partitions: int, ending: BatchJobEvent) -> None:
@@ -111,7 +115,7 @@ def create_shares(parent: BatchJob, partitions: int, ending: BatchJobEvent) -> N
         value = getattr(parent, name)
         is_large = len(field.get_prep_value(value)) >= LARGE_BYTES
         columns[name] = Inherited(ending.pk) if is_large else value
-    existing = set(of(parent).values_list("share_index", flat=True))
+    existing = set(of_current_step(parent).values_list("share_index", flat=True))
     missing = [index for index in range(parent.share_count) if index not in existing]
     for batch in rows.batches(missing):
         shares = (BatchJob(parent_job_id=parent.pk, share_index=n, **columns) for n in batch)
@@ -163,10 +167,14 @@ def release(jobs: Sequence[BatchJob]) -> None:
 def join(parent: BatchJob, **changes: Any) -> None:
     """Leave a locked parent waiting for its step's children, and set those going."""
     # A child that failed while its parent's code was still running waits for a person.
-    waiting_for, slot, stopped = WaitingFor.CHILDREN, None, of(parent).filter(status=Status.PAUSED)
+    waiting_for, slot, stopped = (
+        WaitingFor.CHILDREN,
+        None,
+        of_current_step(parent).filter(status=Status.PAUSED),
+    )
     if parent.is_shared_out:
         waiting_for, slot = WaitingFor.SHARES, parent.concurrency_slot
-        stopped = of(parent).exclude(status=Status.SUCCEEDED)
+        stopped = of_current_step(parent).exclude(status=Status.SUCCEEDED)
     for batch in _locked(stopped.values_list("id", flat=True)):
         release(batch)
     changes.update(waiting_for=waiting_for.value, wait_began_at=timezone.now())
@@ -181,7 +189,7 @@ def settle(parent: BatchJob | None) -> None:
         # An event may be one that a failed child was to send.
         if parent.waiting_for not in (*JOINING, WaitingFor.EVENT):
             return
-        going = of(parent).filter(status__in=GOING)
+        going = of_current_step(parent).filter(status__in=GOING)
         is_busy = going.exists()
         if error := _deadlock(parent, going) if is_busy else failure(parent):
             fail(parent, error)
@@ -237,7 +245,7 @@ def fail(job: BatchJob, error: BaseException) -> None:
 
 
 def failure(parent: BatchJob) -> ShareFailedError | ChildFailedError | None:
-    failed = of(parent).filter(status=Status.FAILED)
+    failed = of_current_step(parent).filter(status=Status.FAILED)
     if (first := failed.first()) is None:
         return None
     if first.is_share:
@@ -246,7 +254,7 @@ def failure(parent: BatchJob) -> ShareFailedError | ChildFailedError | None:
             f"Share {first.share_index} (job {first.pk}): {first.errors.last()}"
         )
     return ChildFailedError(
-        f"{failed.count()} of {of(parent).count()} child jobs failed. "
+        f"{failed.count()} of {of_current_step(parent).count()} child jobs failed. "
         f"{first}: {first.errors.last()}"
     )
 
@@ -255,9 +263,9 @@ def _free_slot(parent: BatchJob) -> None:
     """Give up the slot that a parent kept for its shares, once they have no use for it."""
     if parent.concurrency_slot is None or parent.status == Status.RUNNING:
         return
-    if parent.waiting_for in _ABOUT_TO_RUN:
+    if parent.waiting_for in _WAITS_THAT_KEEP_A_SLOT:
         # Shares that only wait for child jobs have done their work, and those may need the slot.
-        going = of(parent).filter(status__in=GOING)
+        going = of_current_step(parent).filter(status__in=GOING)
         is_needed = going.exclude(waiting_for=WaitingFor.CHILDREN).exists() or not going.exists()
     else:
         is_needed = slot_in_use(parent) is not None

@@ -36,7 +36,7 @@ def announce(jobs: Sequence[BatchJob]) -> None:
         # These hold expressions. Left out, they are loaded if anything asks.
         del job.__dict__["wake_at"], job.__dict__["message_sent_at"]
         notify.enqueued(job)
-    _send(jobs, at_front=False)
+    _send(jobs)
     for job in jobs:
         if job.waiting_for == WaitingFor.SLOT:
             # Its turn may have come already.
@@ -81,7 +81,7 @@ def enqueue_many(jobs: Sequence[BatchJob], **changes: Any) -> None:
     BatchJob.objects.bulk_update(later, ["wake_at"], rows.BATCH)
 
 
-def make_due(jobs: Sequence[BatchJob], *, at_front: bool = False, **changes: Any) -> None:
+def make_due(jobs: Sequence[BatchJob], **changes: Any) -> None:
     """End the waits of locked, enqueued jobs. One that has a message gets a new one."""
     in_line = [
         job
@@ -91,10 +91,10 @@ def make_due(jobs: Sequence[BatchJob], *, at_front: bool = False, **changes: Any
         and job.waiting_for != WaitingFor.WORKER
     ]
     dispatch.end_waits(in_line, {"waiting_for": WaitingFor.SLOT.value, **changes})
-    _send(in_line, at_front=at_front)
+    _send(in_line)
     waiting = set(in_line)
     others = [job for job in jobs if job not in waiting]
-    dispatch.end_waits(others, dispatch.columns() | changes, at_front=at_front)
+    dispatch.end_waits(others, dispatch.columns() | changes)
 
 
 def send_anew(jobs: QuerySet[Any], limit: int) -> None:
@@ -120,7 +120,7 @@ def _columns(run_after: RunAfter, waiting_for: WaitingFor, in_line: bool) -> dic
     }
 
 
-def _send(jobs: Sequence[BatchJob], *, at_front: bool) -> None:
+def _send(jobs: Sequence[BatchJob], *, at_front: bool = False) -> None:
     dispatch.send(jobs, at_front=at_front)
     in_line = [job for job in jobs if job.waiting_for == WaitingFor.SLOT]
     concurrency.admit_next(*in_line, at_back=() if at_front else in_line)

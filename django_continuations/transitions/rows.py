@@ -3,7 +3,7 @@
 A transaction that needs both a job and its parent locks the parent first.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -55,7 +55,6 @@ _EMPTIED: dict[str, Any] = {
     "is_repeatable": True,
     "requested_status": "",
     "concurrency_slot": None,
-    "finished_at": None,
 }
 
 # What a transition of many jobs at once reads of each.
@@ -164,15 +163,11 @@ def locked_in_family(job_id: int) -> Iterator[BatchJob]:
 
 def move(job: BatchJob, status: str, **changes: Any) -> None:
     """Change the status, if it and the job's owner are still what this instance has read."""
-    finished_at = timezone.now() if status in FINISHED else None
-    changes = {
-        **{name: empty for name, empty in _EMPTIED.items() if getattr(job, name) != empty},
-        **({"finished_at": finished_at} if finished_at else {}),
-        **changes,
-        "status": str(status),
-    }
-    if job.status not in SOURCES[status] or not change(job, **changes):
-        raise InvalidTransitionError(f"{job} is {job.status}, so it can't become {status}.")
+    columns = {name: new for name, new in _reset_for(status).items() if getattr(job, name) != new}
+    if job.status not in SOURCES[status] or not change(
+        job, **columns | changes, status=str(status)
+    ):
+        raise _refusal(job, status)
     notify.status(job)
 
 
@@ -193,12 +188,19 @@ def move_many(
     """Like ``move``, for locked jobs, many to a statement. The columns in ``keep`` stay."""
     for job in jobs:
         if job.status not in SOURCES[status]:
-            raise InvalidTransitionError(f"{job} is {job.status}, so it can't become {status}.")
-    emptied = {name: empty for name, empty in _EMPTIED.items() if name not in keep}
-    emptied["finished_at"] = timezone.now() if status in FINISHED else None
-    change_many(jobs, **emptied | changes, status=str(status))
+            raise _refusal(job, status)
+    columns = {name: new for name, new in _reset_for(status).items() if name not in keep}
+    change_many(jobs, **columns | changes, status=str(status))
     for job in jobs:
         notify.status(job)
+
+
+def _reset_for(status: str) -> dict[str, Any]:
+    return _EMPTIED | {"finished_at": timezone.now() if status in FINISHED else None}
+
+
+def _refusal(job: BatchJob, status: str) -> InvalidTransitionError:
+    return InvalidTransitionError(f"{job} is {job.status}, so it can't become {status}.")
 
 
 def change_many(jobs: Sequence[BatchJob], **changes: Any) -> None:
@@ -221,22 +223,13 @@ def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
 
 def record(job: BatchJob, kind: EventKind, **fields: Any) -> BatchJobEvent:
     """Add an event, by default at the job's saved position."""
-    return record_many(job, kind, [fields])[0]
+    return record_many(kind, [(job, fields)])[0]
 
 
 def record_many(
-    job: BatchJob, kind: EventKind, each: Iterable[dict[str, Any]]
+    kind: EventKind, wanted: Sequence[tuple[BatchJob, dict[str, Any]]]
 ) -> list[BatchJobEvent]:
-    """Add an event for each dict of fields, many to a statement."""
-    return _record(kind, [(job, fields) for fields in each])
-
-
-def record_each(jobs: Iterable[BatchJob], kind: EventKind, **fields: Any) -> None:
-    """Add the same event to many jobs, many to a statement."""
-    _record(kind, [(job, fields) for job in jobs])
-
-
-def _record(kind: EventKind, wanted: list[tuple[BatchJob, dict[str, Any]]]) -> list[BatchJobEvent]:
+    """Add an event for each job and dict of fields, many to a statement."""
     events = []
     for job, fields in wanted:
         where = {"step": job.current_step or "", "step_index": job.steps_done, "cursor": job.cursor}

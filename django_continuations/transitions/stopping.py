@@ -8,15 +8,17 @@ from django_continuations.models import BatchJob, EventKind, Status, WaitingFor
 from django_continuations.steps.checkpoint import Reason
 from django_continuations.transitions import children, concurrency, rows
 
-Stop = Callable[[Sequence[BatchJob]], None]
-
 
 def pause(jobs: Sequence[BatchJob]) -> None:
-    _stop_families(jobs, _pause)
+    _pause(jobs)
+    _stop_below(jobs, _pause)
+    concurrency.admit_next(*jobs)
 
 
 def cancel(jobs: Sequence[BatchJob], *, force: bool) -> None:
-    _stop_families(jobs, partial(_cancel, force=force))
+    _cancel(jobs, force=force)
+    _stop_below(jobs, partial(_cancel, force=force))
+    concurrency.admit_next(*jobs)
 
 
 def pause_below(job: BatchJob) -> None:
@@ -27,13 +29,7 @@ def cancel_below(job: BatchJob) -> None:
     _stop_below([job], partial(_cancel, force=False))
 
 
-def _stop_families(jobs: Sequence[BatchJob], stop: Stop) -> None:
-    stop(jobs)
-    _stop_below(jobs, stop)
-    concurrency.admit_next(*jobs)
-
-
-def _stop_below(jobs: Sequence[BatchJob], stop: Stop) -> None:
+def _stop_below(jobs: Sequence[BatchJob], stop: Callable[[Sequence[BatchJob]], None]) -> None:
     moves_a_line = False
     for batch in children.descendants([job.pk for job in jobs]):
         stop(batch)

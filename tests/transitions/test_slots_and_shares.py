@@ -7,9 +7,9 @@ from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_continuations import control
 from django_continuations.broker import messages
 from django_continuations.models import BatchJob, EventKind
+from django_continuations.starter import Starter
 from django_continuations.steps.checkpoint import Reason
 from django_continuations.transitions import actions, concurrency, enqueue, executions
 from django_continuations.transitions.executions import Claim, Ending
@@ -151,7 +151,7 @@ def test_a_queue_with_no_worker_holds_up_no_other_for_long(driver, monkeypatch):
 
 def test_each_concurrency_key_has_slots_of_its_own(driver):
     def start(key):
-        return control.using(SoloPuppet, concurrency_key=key).enqueue()
+        return Starter(SoloPuppet, concurrency_key=key).enqueue()
 
     jobs = [start(key) for key in ("acme", "acme", "ACME", 7, None)]
 
@@ -161,7 +161,7 @@ def test_each_concurrency_key_has_slots_of_its_own(driver):
     driver.end(claims[0])
     assert stored(jobs[1]).waiting_for == "worker"
     with pytest.raises(ImproperlyConfigured, match=r"set Puppet\.concurrency"):
-        control.using(Puppet, concurrency_key="acme")
+        Starter(Puppet, concurrency_key="acme")
 
 
 def test_many_shares_take_few_statements_and_no_copies_of_a_large_state(driver):
