@@ -5,7 +5,9 @@ import json
 import pytest
 
 from django_continuations.models import Status
-from tests.release.kept import SETTINGS, dump
+from tests.release import kept
+from tests.release.database import Database
+from tests.release.kept import dump
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -46,32 +48,9 @@ DONE = {
 }
 
 
-class Database:
-    """Runs commands for the kept app, on a database of its own."""
-
-    def __init__(self, project, databases, media):
-        self.project = project
-        self.settings = {**SETTINGS, "DATABASES": databases, "MEDIA_ROOT": str(media)}
-
-    def manage(self, *args):
-        return self.project.manage(*args, settings=self.settings).stdout
-
-    def call(self, module, function):
-        code = f"from tests.release.kept import {module}; {module}.{function}()"
-        return self.manage("shell", "--verbosity=0", "--command", code)
-
-    def report(self):
-        return json.loads(self.call("finishing", "report"))
-
-    def finish(self, workers):
-        self.call("finishing", "resume")
-        workers.burst(settings=self.settings, timeout=120)
-        return self.report()
-
-
 @pytest.fixture
 def new_database(project, empty_database, tmp_path):
-    return lambda: Database(project, empty_database(), tmp_path / "media")
+    return lambda: Database(kept, project, empty_database(), tmp_path / "media")
 
 
 @pytest.fixture
