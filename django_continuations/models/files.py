@@ -22,9 +22,6 @@ class FileChunk(Record):
             models.UniqueConstraint(fields=["path", "start"], name="continuations_chunk")
         ]
 
-    def __str__(self) -> str:
-        return f"{self.path} from byte {self.start}"
-
 
 class OutputPart(Record):
     """What consecutive items wrote to one output. It commits with their position."""
@@ -44,9 +41,6 @@ class OutputPart(Record):
     share_index = models.IntegerField()
     item_index = models.BigIntegerField()
 
-    def __str__(self) -> str:
-        return f"Part {self.pk} of {self.name}"
-
 
 class OutputFile(Record):
     """An output whose parts have been joined in storage."""
@@ -58,9 +52,6 @@ class OutputFile(Record):
     storage_name = models.TextField()
     first_step_index = models.IntegerField()
     last_step_index = models.IntegerField()
-
-    def __str__(self) -> str:
-        return self.name
 
     @property
     def file(self) -> StoredFile:

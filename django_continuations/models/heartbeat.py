@@ -20,6 +20,3 @@ class Heartbeat(Record):
     sent_at = models.FloatField()
     # The run of Redis on which the execution has its subscription, or "" for none.
     presence_run = models.CharField(max_length=40, blank=True)
-
-    def __str__(self) -> str:
-        return f"Heartbeat of job {self.job_id}"

@@ -27,9 +27,6 @@ class SentEvent(Record):
             models.Index(fields=["job", "name_key", "taken_by", "id"], name="continuations_inbox")
         ]
 
-    def __str__(self) -> str:
-        return f"Event {self.pk} for job {self.job_id}"
-
 
 class EventDeadline(Record):
     """When a wait times out. It is fixed the first time, however often the step is entered."""
@@ -38,6 +35,3 @@ class EventDeadline(Record):
     job = models.ForeignKey("BatchJob", models.CASCADE, related_name="+")
     # By the database's clock.
     expires_at = models.FloatField()
-
-    def __str__(self) -> str:
-        return f"A timeout of job {self.job_id}"
