@@ -43,7 +43,8 @@ def import_prices(page, demo):
     page.reload()
 
 
-@pytest.mark.parametrize("server", ["redis-server", variant("fakeredis")])
+@pytest.mark.variant
+@pytest.mark.parametrize("server", ["redis-server", "fakeredis"])
 def test_the_demo_carries_a_job_over_a_deploy_and_resumes_a_failed_one(start_demo, server):
     demo = start_demo(programs=None if server == "fakeredis" else real_redis(), orders=ORDERS)
     assert demo.wait_for(r"Started (\S+)\.") == server

@@ -24,6 +24,7 @@ class LaggingReplica:
         return "default"
 
 
+@pytest.mark.combinations
 @pytest.mark.parametrize(
     "database",
     [

@@ -82,6 +82,7 @@ def test_the_kept_jobs_finish_with_each_item_done_once(upgraded, workers):
     assert_finished(upgraded.finish(workers))
 
 
+@pytest.mark.variant
 def test_jobs_finish_after_dumpdata_and_loaddata(upgraded, new_database, workers, tmp_path):
     fixture = tmp_path / "jobs.json"
     upgraded.manage(*DUMPDATA, "--output", fixture)

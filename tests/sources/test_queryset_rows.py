@@ -55,6 +55,7 @@ def looks(row):
     return type(row), repr(row)
 
 
+@pytest.mark.combinations
 @pytest.mark.parametrize("ordering", ["pk", "rank"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_rows_look_as_the_queryset_gives_them(shelf, shape, ordering):

@@ -18,6 +18,9 @@ DISABLED_FEATURES = [
     "WebUIOmniboxAimPopup",
     "WebUIOmniboxPopup",
     "WebUIReloadButton",
+    # Each page would get a new frame or process.
+    "ProactivelySwapBrowsingInstance",
+    "RenderDocument",
     # This list replaces Playwright's. These keep the browser off the network,
     "AimEnabled",
     "HttpsFirstBalancedModeAutoEnable",
@@ -33,7 +36,14 @@ DISABLED_FEATURES = [
     "DestroyProfileOnBrowserClose",
     "PaintHolding",
 ]
-OPTIONS = ["--disable-gpu", f"--disable-features={','.join(DISABLED_FEATURES)}"]
+OPTIONS = [
+    "--disable-gpu",
+    "--in-process-gpu",
+    "--disable-software-rasterizer",
+    "--process-per-site",
+    "--disable-site-isolation-trials",
+    f"--disable-features={','.join(DISABLED_FEATURES)}",
+]
 
 
 class Browser:

@@ -9,6 +9,7 @@ from django.db import transaction
 
 from django_continuations import Csv
 from django_continuations.testing import assert_resumable
+from tests.support.variants import variant
 from tests.testapp.jobs.improvised import Improvised
 from tests.testapp.models import Row, Trace
 from tests.testing.counting import exactly_once, hit, hit_exactly_once, hits
@@ -18,7 +19,7 @@ def numbers():
     return Trace.objects.values_list("number", flat=True)
 
 
-@pytest.mark.parametrize("partitions", [None, 2])
+@pytest.mark.parametrize("partitions", [None, variant(2)])
 def test_atomic_items(rows, define, partitions):
     arguments = {"partitions": partitions}
     job_type = define(exactly_once, concurrency=1)

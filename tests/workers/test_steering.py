@@ -92,6 +92,7 @@ def test_deleting_a_hung_job_after_a_forced_cancel_troubles_no_worker(workers):
     assert rq_failures() == []
 
 
+@pytest.mark.combinations
 @hangs
 def test_stall_timeout_fails_a_hung_job(workers, worker_class, how):
     make_rows(1)
@@ -116,6 +117,7 @@ def test_stall_timeout_spares_a_job_that_checkpoints(workers, redis):
     assert outcomes(job) == ["succeeded"]
 
 
+@pytest.mark.combinations
 @hangs
 def test_a_forced_cancel_ends_a_hung_job(workers, worker_class, how):
     make_rows(1)

@@ -6,6 +6,7 @@ import django_rq
 import pytest
 from rq.command import send_shutdown_command
 
+from tests.support.variants import variant
 from tests.testapp.jobs.fleet import (
     ARRIVED,
     FAULT,
@@ -68,7 +69,9 @@ def stop_in_turn(workers, stops, *, exits=True, **options):
     return job
 
 
-@pytest.mark.parametrize("stop", STOPS)
+@pytest.mark.parametrize(
+    "stop", [stop if stop == "every_process" else variant(stop) for stop in STOPS]
+)
 def test_a_backfill_stopped_three_times_handles_each_row_once(workers, stop):
     job = stop_in_turn(workers, [stop] * 3)
     assert reasons(job) == ["stopping"] * 3
@@ -82,7 +85,7 @@ def test_every_signal_stops_a_pool(workers):
     stop_in_turn(workers, ["worker_alone", "every_process", "ctrl_c"], pool=2)
 
 
-@pytest.mark.parametrize("worker_class", ["rq.Worker", "rq.SimpleWorker"])
+@pytest.mark.parametrize("worker_class", ["rq.Worker", variant("rq.SimpleWorker")])
 def test_every_kind_of_stop_works_on_rqs_own_classes(workers, worker_class):
     # They can hang at exit, after letting go of the job.
     stop_in_turn(workers, STOPS, exits=False, worker_class=worker_class)
