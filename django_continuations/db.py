@@ -119,6 +119,20 @@ def after_commit(callback: Callable[[], object]) -> None:
         database.on_commit(callback)
 
 
+class KeptCursor:
+    """For a statement that ``step.atomic()`` runs on every row. A new cursor would add half."""
+
+    def __init__(self) -> None:
+        self._made_for: object = None
+        self._cursor: Any = None
+
+    def get(self, database: BaseDatabaseWrapper) -> Any:
+        if self._made_for != (database, database.connection, database.queries_logged):
+            self._cursor = database.cursor()
+            self._made_for = database, database.connection, database.queries_logged
+        return self._cursor
+
+
 class Clock(models.Func):
     """Seconds since 1970 by the database's clock, the only one that every host shares."""
 

@@ -77,7 +77,8 @@ class ProgressStore:
         # What the row is known to hold, so that a save can leave out what has not changed.
         self._stored: dict[str, Any] = {}
         self._saved: Checkpoint | None = None
-        self._at_known_address = ""
+        self._address: str | None = None
+        self._cursor = db.KeptCursor()
         self.may_have_output = bool(self.job.steps_done or self.job.current_step)
         # A worker that is stopping when it takes the job must still let it get somewhere.
         self._stops_to_ignore = int(context.stopping and not self.job.runs_inline)
@@ -115,7 +116,7 @@ class ProgressStore:
 
     def forget(self) -> None:
         """Assume nothing of what the row holds, as after a rollback."""
-        self._stored, self._saved, self._at_known_address = {}, None, ""
+        self._stored, self._saved, self._address = {}, None, None
 
     def save(self, checkpoint: Checkpoint) -> None:
         began = monotonic()
@@ -232,8 +233,8 @@ class ProgressStore:
         duty_cycle = self.rests.duty_cycle
         same_speed = "duty_cycle IS NULL" if duty_cycle is None else f"duty_cycle = {duty_cycle!r}"
         # One statement while nobody has asked for anything; two more to learn what they did.
-        unasked = f"requested_status = '' AND {same_speed}{self._at_known_address}"
-        if self._execute(f"{statement} AND {unasked}", parameters):
+        unasked = f"{statement} AND requested_status = '' AND {same_speed}"
+        if self._execute(unasked, parameters, self._address):
             self.requested = ""
             return
         if not self._execute(statement, parameters):
@@ -242,19 +243,21 @@ class ProgressStore:
         row = BatchJob.objects.filter(pk=self.job.pk).values_list("requested_status", "duty_cycle")
         self.requested, self.rests.duty_cycle = row.first() or ("", None)
 
-    def _execute(self, update: str, parameters: list[Any]) -> bool:
-        with self.connection.cursor() as cursor:
-            if self.connection.vendor != "postgresql":
-                cursor.execute(update, parameters)
-                return bool(cursor.rowcount)
-            returning = "RETURNING ctid::text, current_setting('transaction_isolation')"
-            cursor.execute(f"{update} {returning}", parameters)
-            address, isolation = cursor.fetchone() or ("", "")
+    def _execute(self, update: str, parameters: list[Any], address: str | None = None) -> bool:
+        is_postgresql = self.connection.vendor == "postgresql"
         # While pg_dump holds a snapshot, the index leads through every old version of the row.
-        self._at_known_address = address and f" AND ctid = '{address}'"
+        if address:
+            update, parameters = f"{update} AND ctid = %s RETURNING ctid", [*parameters, address]
+        elif is_postgresql:
+            update += " RETURNING ctid, current_setting('transaction_isolation')"
+        cursor = self._cursor.get(self.connection)
+        cursor.execute(update, parameters)
+        if not is_postgresql:
+            return bool(cursor.rowcount)
+        self._address, *isolation = cursor.fetchone() or [None]
         # At these levels, a pause in the meantime is a serialization failure.
-        self._locks_first |= isolation in ("repeatable read", "serializable")
-        return bool(address)
+        self._locks_first |= isolation in (["repeatable read"], ["serializable"])
+        return bool(self._address)
 
     def _record(self, kind: EventKind, events: list[dict[str, Any]]) -> None:
         step = {

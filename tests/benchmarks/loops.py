@@ -38,13 +38,13 @@ def backfills(lab):
         tables.tally()
         return seconds
 
-    rows = lab.size(2000, 300)
+    rows = lab.size(4000, 300)
     loops = {
         partial(tables.run_now, jobs.Backfill): ("`iterate`", 1.03),
         partial(tables.run_now, jobs.Backfill, atomic=True): ("`atomic()` for each row", 2.3),
         partial(tables.run_now, jobs.BatchBackfill): ("`atomic()` for each 100 rows", 0.9),
     }
-    seconds = interleave(lab.size(3, 2), [plain.backfill, *loops], partial(trial, rows))
+    seconds = interleave(lab.size(5, 2), [plain.backfill, *loops], partial(trial, rows))
     yield figure(f"A plain loop that updates {rows:,} rows", seconds[plain.backfill])
     for work, (name, target) in loops.items():
         yield ratio(name, seconds[work], seconds[plain.backfill], at_most=target)

@@ -14,6 +14,8 @@ from django.db.models.sql.constants import LOUTER
 from django.db.models.sql.datastructures import Join
 from django.db.models.sql.where import AND, OR, WhereNode
 
+from django_continuations import db
+
 __all__ = ["Col", "Query"]
 
 Rows = QuerySet[Any, Any]
@@ -227,7 +229,7 @@ class Prepared:
         place = next(index for index, param in enumerate(params) if param is gap)
         self._before, self._after = params[:place], params[place + 1 :]
         self._by_key = f"{self._head}{self._compiler.compile(key)[0]} = %s{self._tail}"
-        self._kept: tuple[Any, Any] = None, None
+        self._cursor = db.KeptCursor()
 
     def fetch(self, condition: Any) -> list[Raw]:
         sql, params = self._compiler.compile(condition)
@@ -235,11 +237,7 @@ class Prepared:
         return execute(self._alias, f"{self._head}{sql}{self._tail}", params)
 
     def fetch_row(self, key: Any) -> list[Raw]:
-        """``step.atomic()`` pays for this on every row, and a new cursor would add half as much."""
-        connection, (made_for, cursor) = connections[self._alias], self._kept
-        if made_for != (connection, connection.connection, connection.queries_logged):
-            cursor = connection.cursor()
-            self._kept = (connection, connection.connection, connection.queries_logged), cursor
+        cursor = self._cursor.get(connections[self._alias])
         cursor.execute(self._by_key, (*self._before, key, *self._after))
         return list(cursor.fetchall())
 

@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connections
-from django.db.models import Model, QuerySet
+from django.db.models import CharField, EmailField, Model, QuerySet, TextField
 
 from django_continuations.exceptions import InvalidStepError
 from django_continuations.sources.queryset import internals, snapshots
@@ -182,7 +182,9 @@ class TableWriter:
 
 
 def _prepare(field: Any, values: list[Any], connection: Any) -> list[Any]:
-    if field.primary_key and snapshots.is_plain(field) and set(map(type, values)) == {int}:
+    kinds = set(map(type, values))
+    is_key = kinds == {int} and field.primary_key and snapshots.is_plain(field)
+    if is_key or (kinds == {str} and type(field) in (CharField, EmailField, TextField)):
         return values
     prepare = field.get_db_prep_save
     return [prepare(value, connection) for value in values]
@@ -196,8 +198,11 @@ def _whole_numbers(rows: list[Row]) -> list[int] | None:
 
 def _array(values: Sequence[Any]) -> str:
     """Write a PostgreSQL array, which the driver would take several times as long to."""
-    if set(map(type, values)) == {int}:
+    kinds = set(map(type, values))
+    if kinds == {int}:
         return f"{{{','.join(map(str, values))}}}"
+    if kinds == {str} and not any(mark in "".join(values) for mark in '\\"'):
+        return '{"' + '","'.join(values) + '"}'
     texts = (str(value).replace("\\", "\\\\").replace('"', '\\"') for value in values)
     pairs = zip(values, texts, strict=True)
     quoted = ["NULL" if value is None else f'"{text}"' for value, text in pairs]
@@ -205,7 +210,9 @@ def _array(values: Sequence[Any]) -> str:
 
 
 def _split(rows: list[Row], columns: list[list[Any]], most: int) -> Iterator[list[Row]]:
-    sizes = [list(map(length, values)) for values in columns]
+    sizes = [
+        list(map(len if set(map(type, values)) == {str} else length, values)) for values in columns
+    ]
     if len(rows) <= most and sum(map(sum, sizes)) <= STATEMENT_CHARACTERS:
         yield rows
         return
