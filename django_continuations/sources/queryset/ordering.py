@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime
 from operator import itemgetter
+from itertools import groupby
 from typing import Any
 from uuid import UUID
 
@@ -80,8 +81,13 @@ class Ordering:
             if len(terms) == 1:
                 yield terms[0].among(keys)
             else:
-                rows = (internals.all_of(map(Term.equal, terms, key)) for key in keys)
-                yield internals.any_of(rows)
+                # The planner's time grows with the number of alternatives.
+                yield internals.any_of(
+                    internals.all_of(
+                        [*map(Term.equal, terms, start), terms[-1].among([key[-1] for key in rest])]
+                    )
+                    for start, rest in groupby(keys, lambda key: key[:-1])
+                )
 
     def describe(self) -> str:
         """Name the model and the order."""

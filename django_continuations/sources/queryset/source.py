@@ -23,7 +23,7 @@ from django_continuations.sources.queryset.table import Table
 from django_continuations.sources.queryset.writing import BulkWriter
 
 FIRST_PAGE = 10
-LARGEST_PAGE = 1000
+LARGEST_PAGE = 2000
 PAGE_SECONDS = 1.0
 PAGE_CHARACTERS = 4_000_000
 # How long a batch waits to fill up, while few rows match.

@@ -210,9 +210,7 @@ def _array(values: Sequence[Any]) -> str:
 
 
 def _split(rows: list[Row], columns: list[list[Any]], most: int) -> Iterator[list[Row]]:
-    sizes = [
-        list(map(len if set(map(type, values)) == {str} else length, values)) for values in columns
-    ]
+    sizes = list(map(_lengths, columns))
     if len(rows) <= most and sum(map(sum, sizes)) <= STATEMENT_CHARACTERS:
         yield rows
         return
@@ -223,6 +221,13 @@ def _split(rows: list[Row], columns: list[list[Any]], most: int) -> Iterator[lis
             start, characters = index, 0
         characters += size
     yield rows[start:]
+
+
+def _lengths(values: list[Any]) -> list[int]:
+    kinds = set(map(type, values))
+    if kinds == {int}:
+        return [len(str(max(values)))] * len(values)
+    return list(map(len if kinds == {str} else length, values))
 
 
 def _lost(instance: Model, attribute: str, advice: str) -> InvalidStepError:
