@@ -212,7 +212,7 @@ def test_only_a_page_of_rows_is_in_memory():
 
 
 @pytest.mark.parametrize(
-    ("seconds", "sizes"), [(0, [10, 40, 160, 640, 1000]), (1 / 16, [10, 16, 16]), (60, [10, 2, 2])]
+    ("seconds", "sizes"), [(0, [10, 40, 160, 640, 2000]), (1 / 16, [10, 16, 16]), (60, [10, 2, 2])]
 )
 def test_pages_start_small_and_follow_the_pace_of_the_loop(monkeypatch, seconds, sizes):
     Book.objects.bulk_create(Book() for _ in range(sum(sizes)))

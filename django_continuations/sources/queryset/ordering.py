@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime
-from operator import itemgetter
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
