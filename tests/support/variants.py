@@ -1,4 +1,4 @@
-"""The pytest plugin that leaves most combinations of a costly test's parameters to `-m variant`."""
+"""The pytest plugin that leaves browsers, and most combinations of parameters, to `-m variant`."""
 
 from collections import defaultdict
 
@@ -14,6 +14,9 @@ def variant(*values, marks=(), **options):
 def pytest_collection_modifyitems(items):
     cases_by_test = defaultdict(list)
     for item in items:
+        # The test client covers the same pages at a tenth of the cost.
+        if "page" in item.fixturenames:
+            item.add_marker("variant")
         if item.get_closest_marker("combinations"):
             cases_by_test[item.parent, item.originalname].append(item)
     for cases in cases_by_test.values():
