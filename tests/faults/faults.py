@@ -1,7 +1,9 @@
 """The faults. Each gets the run and a `Target`, and leaves any aftermath to the run."""
 
+import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from signal import SIGKILL, SIGSTOP, SIGTERM
 from typing import Any, NamedTuple
 
@@ -70,7 +72,10 @@ def term_twice(run, target):
 
 @fault(20, is_fatal=True)
 def kill_horse(run, target):
-    send(target.worker.horses(), SIGKILL)
+    # By group, or a child that the job forks at this moment would be left behind.
+    for horse in target.worker.horses():
+        with suppress(ProcessLookupError):
+            os.killpg(os.getpgid(horse.pid), SIGKILL)
 
 
 @fault(3)

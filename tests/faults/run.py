@@ -166,7 +166,8 @@ class Run:
         for execution in self._missed_takeovers:
             yield f"{execution} was never taken from its worker"
         for worker in self.fleet.lingering():
-            yield f"{worker} was stopped, but did not exit:\n{worker.log[-1000:]}"
+            left = f"{len(worker.horses())} of {worker.processes()} are a horse or its children"
+            yield f"{worker} was stopped, but did not exit. {left}:\n{worker.log[-1000:]}"
         for worker in self.fleet.quitters:
             yield f"{worker} exited though nothing told it to:\n{worker.log[-1000:]}"
 
