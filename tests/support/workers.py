@@ -120,7 +120,10 @@ class Worker:
         """SIGKILL every process, as when the machine is lost."""
         # Again, in case the parent forked in between.
         while processes := self.processes():
-            self._kill(processes)
+            # Stopped first, or one could react to another's death. Children die before their
+            # parents, since the kernel wakes a stopped orphan.
+            send(processes, SIGSTOP)
+            self._kill(processes[::-1])
 
     def freeze(self):
         """Pause every process, as a suspended machine or a paused container does."""
