@@ -255,6 +255,8 @@ class MariaDB(Server):
             find_program(name, install="MariaDB (mariadb-server)"),
             "--no-defaults",
             f"--datadir={self.directory}/data",
+            # A server that starts deletes the temporary tables it finds, even another server's.
+            f"--tmpdir={self.directory}",
             "--innodb-log-file-size=16M",
         ]
         if not self.durable:
