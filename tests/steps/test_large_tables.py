@@ -3,7 +3,7 @@
 import pytest
 from django.db.models import F
 
-from django_continuations.sources.queryset import planning, scanning, table
+from django_continuations.sources.queryset import planning, scanning, statements, table
 from django_continuations.testing import assert_resumable
 from tests.steps.jobs import finish
 from tests.testapp.models import Row
@@ -77,6 +77,8 @@ def test_each_matching_row_is_handled_once(define, work, options):
     assert found == [(value, 1) for value in MATCHING]
 
 
-def test_a_finished_loop_counts_only_the_rows_that_it_found(one_step):
+def test_a_finished_loop_counts_only_the_rows_that_it_found(one_step, monkeypatch):
+    # The database's own guess depends on what earlier tests have done to the table.
+    monkeypatch.setattr(statements, "estimate_rows", lambda rows: Row.objects.count())
     job = finish(one_step(lambda job, step: rows(step)))
     assert (job.progress.done, job.progress.fraction) == (len(MATCHING), 1)
