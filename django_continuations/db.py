@@ -119,6 +119,13 @@ def after_commit(callback: Callable[[], object]) -> None:
         database.on_commit(callback)
 
 
+def add_execute_wrapper(connection: Any, wrapper: Callable[..., Any]) -> None:
+    """Put a wrapper around a connection's statements, unless it is there already."""
+    if wrapper not in connection.execute_wrappers:
+        # At the front, because a wrapper of the project's own leaves by popping the last.
+        connection.execute_wrappers.insert(0, wrapper)
+
+
 class KeptCursor:
     """For a statement that ``step.atomic()`` runs on every row. A new cursor would add half."""
 
@@ -157,7 +164,7 @@ def refuse_transaction(connections: Iterable[Any], what: str = "A checkpoint") -
             raise CheckpointError(
                 f"{what} was reached with autocommit off on the database {connection.alias!r}."
             )
-        if not connection.atomic_blocks or not connection.atomic_blocks[-1]._from_testcase:
+        if not only_in_test_case(connection):
             raise CheckpointError(
                 f"{what} was reached inside a transaction on the database {connection.alias!r}. "
                 "Move it out of the atomic block. To commit work together with the cursor, "
@@ -176,6 +183,11 @@ def in_test_case(connection: Any) -> bool:
     return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
 
 
+def only_in_test_case(connection: Any) -> bool:
+    """Tell whether the innermost open block is a test case's, where a worker would have none."""
+    return bool(connection.atomic_blocks and connection.atomic_blocks[-1]._from_testcase)
+
+
 def in_dry_run(connection: Any) -> bool:
     return hasattr(connection, "in_dry_run")
 
@@ -183,7 +195,7 @@ def in_dry_run(connection: Any) -> bool:
 def mend_test_case(connections: Iterable[Any]) -> None:
     """Undo Django's marking of a test's transaction as broken. A worker would have had none."""
     for connection in connections:
-        if connection.atomic_blocks and connection.atomic_blocks[-1]._from_testcase:
+        if only_in_test_case(connection):
             connection.needs_rollback = False
 
 
@@ -191,7 +203,7 @@ def roll_back(connections: Collection[Any]) -> None:
     """End the transactions that a job's code left open, so that its outcome can be stored."""
     for connection in connections:
         with suppress(Error):
-            while connection.atomic_blocks and not connection.atomic_blocks[-1]._from_testcase:
+            while in_transaction(connection):
                 connection.atomic_blocks[-1].__exit__(CheckpointError, None, None)
             is_manual = not connection.autocommit and connection.settings_dict["AUTOCOMMIT"]
             if connection.connection and is_manual and not connection.in_atomic_block:

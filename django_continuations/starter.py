@@ -145,9 +145,10 @@ class Starter(Generic[Job]):
         once_per = None if is_dry else self.once_per
         key = once_key(once_per or key_for(once_key(arguments.codec.dumps(call, limited=False))))
         stored = BatchJob.objects.filter(type=job_type.job_type, once_key=key)
+        has_files = _has_files(named)
         # Code that runs again must not leave another copy of its files.
-        is_repeat = once_per is None and _has_files(named) and stored.exists()
-        with dry_run.own_writes(parent) if _has_files(named) else nullcontext():
+        is_repeat = once_per is None and has_files and stored.exists()
+        with dry_run.own_writes(parent) if has_files else nullcontext():
             job = self._unsaved({} if is_repeat else named)
         job.once_key, job.dry_run_report = key, {} if is_dry else job.dry_run_report
         delay = self.run_after

@@ -169,7 +169,7 @@ def _run_children(must_give_way: Callable[[], bool], current: Runner) -> bool:
     def another_can_move(child: int) -> bool:
         return turns.can_move(job.pk, without=child) or must_give_way()
 
-    unfinished = children.of_current_step(job).exclude(status=Status.SUCCEEDED)
+    unfinished = children.yet_to_succeed(job)
     for child, has_given_way in unfinished.values_list("id", "wait_began_at"):
         if not has_given_way or turns.can_move(child):
             obey_requests()

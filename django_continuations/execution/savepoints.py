@@ -20,7 +20,7 @@ def around_statements(connections: Iterable[Any]) -> Iterator[None]:
         for connection in connections:
             if connection.vendor == "postgresql" and db.in_test_case(connection):
                 wrapper = partial(_in_savepoint, len(connection.savepoint_ids))
-                connection.execute_wrappers.insert(0, wrapper)
+                db.add_execute_wrapper(connection, wrapper)
                 stack.callback(connection.execute_wrappers.remove, wrapper)
         yield
 

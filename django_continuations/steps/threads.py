@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from django.db import connections
 from django.db.backends.signals import connection_created
 
+from django_continuations import db
 from django_continuations.exceptions import InvalidStepError
 
 WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|MERGE)\b", re.IGNORECASE)
@@ -67,12 +68,8 @@ class ThreadGuard:
 
 def _watch(connection: Any, **kwargs: Any) -> None:
     is_main = threading.current_thread() is threading.main_thread()
-    if (
-        not (is_main and _current.get() is None)
-        and _refuse_write not in connection.execute_wrappers
-    ):
-        # At the front, because a wrapper of the project's own leaves by popping the last.
-        connection.execute_wrappers.insert(0, _refuse_write)
+    if not (is_main and _current.get() is None):
+        db.add_execute_wrapper(connection, _refuse_write)
 
 
 def _refuse_write(execute: Any, sql: Any, params: Any, many: bool, context: Any) -> Any:

@@ -11,6 +11,7 @@ from unittest import mock
 
 from django.db import transaction
 
+from django_continuations import db
 from django_continuations.steps.threads import WRITE
 
 _enter = transaction.Atomic.__enter__
@@ -28,13 +29,9 @@ def as_if_committing(databases: list[Any]) -> Iterator[None]:
         yield
 
 
-def _would_autocommit(database: Any) -> bool:
-    return bool(database.atomic_blocks and database.atomic_blocks[-1]._from_testcase)
-
-
 def _enter_block(block: Any) -> None:
     asked = block.savepoint
-    block.savepoint = asked or _would_autocommit(transaction.get_connection(block.using))
+    block.savepoint = asked or db.only_in_test_case(transaction.get_connection(block.using))
     try:
         _enter(block)
     finally:
@@ -43,7 +40,7 @@ def _enter_block(block: Any) -> None:
 
 def _write(using: str | None = None) -> Any:
     """Django puts this around ``save()`` and ``update()``."""
-    is_alone = _would_autocommit(transaction.get_connection(using))
+    is_alone = db.only_in_test_case(transaction.get_connection(using))
     return transaction.atomic(using) if is_alone else _mark_for_rollback(using)
 
 
@@ -56,10 +53,10 @@ class _ConstraintCheck:
             self.has_written = True
             # SQLite can't release a savepoint while a statement has rows left to fetch.
             is_fetched = database.vendor == "sqlite" and "RETURNING" in text.upper()
-            if _would_autocommit(database) and not is_fetched:
+            if db.only_in_test_case(database) and not is_fetched:
                 with transaction.atomic(database.alias):
                     return execute(sql, params, many, context)
-        elif self.has_written and text.startswith("RELEASE") and _would_autocommit(database):
+        elif self.has_written and text.startswith("RELEASE") and db.only_in_test_case(database):
             self.has_written = False
             database.check_constraints()
         return execute(sql, params, many, context)

@@ -7,6 +7,7 @@ from math import inf
 from typing import Any, NamedTuple
 from unittest import mock
 
+from django_continuations import db
 from django_continuations.execution import runner as runner_module
 from django_continuations.execution.runner import Runner
 from django_continuations.recovery import takeover
@@ -148,5 +149,4 @@ def _refuse_writes_while_unwinding(runner: Runner) -> None:
         return execute(sql, params, many, context)
 
     for connection in connections:
-        # At the front, because a wrapper of the job's own leaves by popping the last.
-        connection.execute_wrappers.insert(0, refuse)
+        db.add_execute_wrapper(connection, refuse)

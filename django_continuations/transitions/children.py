@@ -48,6 +48,11 @@ def of_current_step(parent: BatchJob) -> QuerySet[Any]:
     return own.filter(parent_step_index=parent.steps_done).order_by("id")
 
 
+def yet_to_succeed(parent: BatchJob) -> QuerySet[Any]:
+    """Return the shares or child jobs that keep a parent's step from ending."""
+    return of_current_step(parent).exclude(status=Status.SUCCEEDED)
+
+
 def siblings(share: BatchJob) -> QuerySet[Any]:
     """Return the other shares of a share's step."""
     family = BatchJob.objects.filter(parent_job=share.parent_job_id)
@@ -167,14 +172,11 @@ def release(jobs: Sequence[BatchJob]) -> None:
 def join(parent: BatchJob, **changes: Any) -> None:
     """Leave a locked parent waiting for its step's children, and set those going."""
     # A child that failed while its parent's code was still running waits for a person.
-    waiting_for, slot, stopped = (
-        WaitingFor.CHILDREN,
-        None,
-        of_current_step(parent).filter(status=Status.PAUSED),
-    )
+    stopped = of_current_step(parent).filter(status=Status.PAUSED)
+    waiting_for, slot = WaitingFor.CHILDREN, None
     if parent.is_shared_out:
         waiting_for, slot = WaitingFor.SHARES, parent.concurrency_slot
-        stopped = of_current_step(parent).exclude(status=Status.SUCCEEDED)
+        stopped = yet_to_succeed(parent)
     for batch in _locked(stopped.values_list("id", flat=True)):
         release(batch)
     changes.update(waiting_for=waiting_for.value, wait_began_at=timezone.now())

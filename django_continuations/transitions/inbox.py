@@ -18,12 +18,10 @@ TIMED_OUT = 0.0
 def add(job: BatchJob, name: str, value: Any) -> None:
     """Store an event for a locked job, and hand it to whichever waits for it."""
     SentEvent.objects.create(job_id=job.pk, name_key=_key(name), value=value, sent_at=Clock())
-    shares = (
-        children.of_current_step(job).filter(waiting_for=WaitingFor.EVENT)
-        if job.is_shared_out
-        else None
-    )
-    waiting = [job] if shares is None else shares.only(*rows.STATUS_COLUMNS)
+    waiting = [job]
+    if job.is_shared_out:
+        shares = children.of_current_step(job).filter(waiting_for=WaitingFor.EVENT)
+        waiting = list(shares.only(*rows.STATUS_COLUMNS))
     for each in waiting:
         if each.waiting_for != WaitingFor.EVENT:
             continue

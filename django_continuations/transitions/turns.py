@@ -38,7 +38,7 @@ def give_way(job: BatchJob, parent: BatchJob | None) -> None:
 def is_joining(job: BatchJob) -> bool:
     """Tell whether a job can't go on until more of its shares or children have succeeded."""
     only_waits = job.is_shared_out or job.joining_step_index == job.steps_done
-    return only_waits and children.of_current_step(job).exclude(status=Status.SUCCEEDED).exists()
+    return only_waits and children.yet_to_succeed(job).exists()
 
 
 def can_move(job_id: int, without: int | None = None) -> bool:
@@ -68,7 +68,7 @@ def _is_ready(job: BatchJob) -> bool:
 def _family(job_id: int, without: int | None = None) -> Iterator[BatchJob]:
     for job in BatchJob.objects.filter(pk=job_id).defer("arguments", "state"):
         yield job
-        below = children.of_current_step(job).exclude(status=Status.SUCCEEDED).exclude(pk=without)
+        below = children.yet_to_succeed(job).exclude(pk=without)
         # From the last, which is the likeliest not to have had its turn.
         for child in below.reverse().values_list("id", flat=True):
             yield from _family(child)

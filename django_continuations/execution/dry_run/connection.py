@@ -72,8 +72,7 @@ class Uncommitted:
 
     def start(self) -> None:
         vars(self.connection).update({name: getattr(self, name) for name in _REPLACED_METHODS})
-        if self._execute not in self.connection.execute_wrappers:
-            self.connection.execute_wrappers.insert(0, self._execute)
+        db.add_execute_wrapper(self.connection, self._execute)
         self._show_transaction(True)
 
     def begin_early(self) -> None:

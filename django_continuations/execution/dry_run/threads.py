@@ -84,9 +84,8 @@ def _call_inside(dry_run: _DryRun, function: Any, /, *args: Any, **kwargs: Any) 
 
 
 def _watch(connection: Any, **kwargs: Any) -> None:
-    if _current.get() and _refuse_write not in connection.execute_wrappers:
-        # At the front, because a wrapper of the project's own leaves by popping the last.
-        connection.execute_wrappers.insert(0, _refuse_write)
+    if _current.get():
+        db.add_execute_wrapper(connection, _refuse_write)
 
 
 def _refuse_write(execute: Any, sql: Any, params: Any, many: bool, context: Any) -> Any:

@@ -28,8 +28,7 @@ class OwnWrites:
         # For each table that is watched, how a statement ends that picks one row by its key.
         self._by_key: dict[str, str] = {}
         self._written_at: dict[tuple[str, str | None], int] = {}
-        # At the front, because a wrapper of the project's own leaves by popping the last.
-        connection.execute_wrappers.insert(0, self)
+        db.add_execute_wrapper(connection, self)
 
     @classmethod
     def of(cls, connection: Any) -> "OwnWrites | None":

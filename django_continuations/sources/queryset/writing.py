@@ -201,7 +201,7 @@ def _array(values: Sequence[Any]) -> str:
     kinds = set(map(type, values))
     if kinds == {int}:
         return f"{{{','.join(map(str, values))}}}"
-    if kinds == {str} and not any(mark in "".join(values) for mark in '\\"'):
+    if kinds == {str} and '"' not in (joined := "".join(values)) and "\\" not in joined:
         return '{"' + '","'.join(values) + '"}'
     texts = (str(value).replace("\\", "\\\\").replace('"', '\\"') for value in values)
     pairs = zip(values, texts, strict=True)

@@ -69,7 +69,10 @@ class Pool(ABC):
                 with context, timezone.override(zone), translation.override(language):
                     serve(ready)
             except BaseException as error:
-                self._errors.append(error) if ready.done() else ready.set_exception(error)
+                if ready.done():
+                    self._errors.append(error)
+                else:
+                    ready.set_exception(error)
             finally:
                 connections.close_all()
 
