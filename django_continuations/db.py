@@ -95,8 +95,14 @@ def transaction(database: Any = None) -> Iterator[None]:
     """Like ``atomic()``, for a block that is going to write."""
     database = database or connection()
     if database.vendor != "sqlite" or database.in_atomic_block:
-        with django_transaction.atomic(database.alias):
-            yield
+        is_outermost = not database.in_atomic_block and database.get_autocommit()
+        try:
+            with django_transaction.atomic(database.alias):
+                yield
+        except Error:
+            if is_outermost:
+                _restore_autocommit(database)
+            raise
         return
     # SQLite waits for the write lock at BEGIN, but fails at once if a reader asks for it later.
     database.ensure_connection()
@@ -205,8 +211,22 @@ def roll_back(connections: Collection[Any]) -> None:
         with suppress(Error):
             while in_transaction(connection):
                 connection.atomic_blocks[-1].__exit__(CheckpointError, None, None)
-            is_manual = not connection.autocommit and connection.settings_dict["AUTOCOMMIT"]
-            if connection.connection and is_manual and not connection.in_atomic_block:
-                connection.rollback()
-                connection.set_autocommit(True)
+        if connection.settings_dict["AUTOCOMMIT"] and not connection.atomic_blocks:
+            _restore_autocommit(connection)
     mend_test_case(connections)
+
+
+def _restore_autocommit(connection: Any) -> None:
+    """Outside any block, roll back what is open, or close a connection that can't.
+
+    If one drops as a block ends, Django leaves autocommit off. The next block then fails at its
+    savepoint with ``in_atomic_block`` set, and from there not even ``close()`` recovers.
+    """
+    connection.in_atomic_block = connection.closed_in_transaction = False
+    if connection.connection and not connection.autocommit:
+        try:
+            connection.rollback()
+            connection.set_autocommit(True)
+        except Error:
+            with suppress(Error):
+                connection.close()
