@@ -139,7 +139,12 @@ class StepRun:
         # Comparing would miss a nested value that gave way to an equal one of another type.
         state = self.state
         snapshot = serialization.copy(dict(state)) if state.may_differ else state.snapshot
-        return self.propose(move, snapshot)
+        last = self.propose(move, snapshot)
+        progress, loop = last.progress, self.loops.outermost
+        if progress and progress.is_estimate and loop and loop.status is Status.BETWEEN_ITEMS:
+            # A loop that has reached its end has counted its rows.
+            return last._replace(progress=progress._replace(total=progress.done, is_estimate=False))
+        return last
 
     def check(self, what: str = "A checkpoint") -> None:
         """Raise unless the position may move."""

@@ -57,7 +57,7 @@ def add_hit(row):
     row.hits += 1
 
 
-@pytest.mark.parametrize(
+each_kind_of_step = pytest.mark.parametrize(
     ("work", "options"),
     [
         (rows, {}),
@@ -70,6 +70,9 @@ def add_hit(row):
     ],
     ids=["rows", "shares", "batches", "nested ranges", "ranges", "atomic items", "saved items"],
 )
+
+
+@each_kind_of_step
 def test_each_matching_row_is_handled_once(define, work, options):
     job_type = define(lambda self: self.step(work, name="work", **options))
     hits = Row.objects.filter(hits__gt=0).order_by("value").values_list("value", "hits")
@@ -77,8 +80,22 @@ def test_each_matching_row_is_handled_once(define, work, options):
     assert found == [(value, 1) for value in MATCHING]
 
 
-def test_a_finished_loop_counts_only_the_rows_that_it_found(one_step, monkeypatch):
-    # The database's own guess depends on what earlier tests have done to the table.
-    monkeypatch.setattr(statements, "estimate_rows", lambda rows: Row.objects.count())
-    job = finish(one_step(lambda job, step: rows(step)))
-    assert (job.progress.done, job.progress.fraction) == (len(MATCHING), 1)
+@pytest.mark.parametrize("guess", [20, 8000])
+@each_kind_of_step
+def test_a_finished_step_replaces_its_estimate(enqueued, monkeypatch, guess, work, options):
+    monkeypatch.setattr(statements, "estimate_rows", lambda rows: guess)
+    progress = finish(enqueued(lambda self: self.step(work, name="work", **options))).progress
+    assert (progress.done, progress.total, progress.is_estimate) == (6, 6, False)
+
+
+def test_a_loop_that_is_broken_off_keeps_its_estimate(one_step, monkeypatch):
+    monkeypatch.setattr(statements, "estimate_rows", lambda rows: 8000)
+
+    @one_step
+    def job(self, step):
+        for row in step.iterate(sparse):
+            if row.value == 3:
+                break
+
+    progress = finish(job).progress
+    assert (progress.done, progress.total, progress.is_estimate) == (2, 600, True)
