@@ -1,5 +1,6 @@
 """What must hold once the faults are over. Each check yields the problems that it finds."""
 
+import re
 from collections import Counter, defaultdict
 from datetime import timedelta
 from itertools import groupby, pairwise
@@ -83,9 +84,11 @@ def live_executions_lost(excuses, logs):
         # A fault takes a moment to land, and may then find the next execution.
         began = execution.started_at - timedelta(seconds=1)
         times = [when for name, when in excuses if name == execution.worker_name]
-        has_given_up = f"Job {event.job_id} is left for a sweep" in logs[execution.worker_name]
+        log = logs[execution.worker_name]
+        has_given_up = f"Job {event.job_id} is left for a sweep" in log
         if not has_given_up and not any(began < when < event.created_at for when in times):
-            yield f"{execution} was declared lost, though {execution.worker_name} was alive"
+            problem = f"{execution} was declared lost, though {execution.worker_name} was alive"
+            yield "\n".join([problem, *re.findall(r"^[\w.]+Error: .*", log, re.MULTILINE)[-5:]])
 
 
 def interleaved_postings():
