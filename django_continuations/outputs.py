@@ -161,12 +161,7 @@ def _build(job: BatchJob, file: OutputFile, parts: QuerySet[Any]) -> None:
         latest.join(_data(parts), joined)
         # An upload to another storage may be slow, and can't be part of a transaction anyway.
         with nullcontext() if conf.default("storage") else db.transaction():
-            kept = StoredFile.keep(File(joined, file.name))
-            try:
-                _publish(job, file, kept)
-            except BaseException:
-                kept.discard()
-                raise
+            _publish(job, file, StoredFile.keep(File(joined, file.name)))
 
 
 def _are_same_columns(old: Sequence[str], new: Sequence[str]) -> bool:
@@ -176,8 +171,11 @@ def _are_same_columns(old: Sequence[str], new: Sequence[str]) -> bool:
 
 
 def _publish(job: BatchJob, file: OutputFile, kept: StoredFile) -> None:
-    with rows.locked(job.pk) as stored:
-        if stored.execution_token != job.execution_token:
+    with rows.transaction():
+        stored = rows.lock(job.pk)
+        if stored is None or stored.execution_token != job.execution_token:
+            # After any other error the commit may have gone through, so the file is left to prune.
+            kept.discard()
             raise Interrupt(Reason.REPLACED)
         if file.storage_name:
             file.file.discard_with_transaction()

@@ -139,11 +139,10 @@ class ProgressStore:
     def start_step(self, checkpoint: Checkpoint, *, resumed: bool) -> None:
         self._step, self._step_index = checkpoint.step, checkpoint.steps_done
         kind = EventKind.STEP_RESUMED if resumed else EventKind.STEP_STARTED
-        with self.transaction(lambda: None):
-            self.save(checkpoint)
-            if self.requested:
-                raise Interrupt(Reason(self.requested))
-            self._record(kind, [{"cursor": checkpoint.cursor}])
+        self.save(checkpoint)
+        if self.requested:
+            raise Interrupt(Reason(self.requested))
+        self._record(kind, [{"cursor": checkpoint.cursor}])
 
     def complete_step(self, checkpoint: Checkpoint) -> None:
         self.save(checkpoint)

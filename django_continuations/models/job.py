@@ -413,7 +413,7 @@ class BatchJob(models.Model):
 def counts_of(job: BatchJob, step: str | None = None) -> dict[str, int]:
     saved = [job.saved_counts]
     # The parent takes its shares' tallies over when their step ends.
-    if job.is_shared_out and job.share_step not in (job.saved_counts or {}):
+    if job.is_shared_out and not (job.saved_counts or {}).get(job.share_step):
         shares = job.share_jobs.filter(share_step=job.share_step, run_key=job.run_key)
         saved += shares.filter(parent_step_name=None).values_list("saved_counts", flat=True)
     totals: Counter[str] = Counter()

@@ -152,7 +152,9 @@ class Continuation:
         entry = entry._replace(repeatable=step.repeatable or only_waits)
         self.order.enter(step.name, self.share and self.share.step)
         run = self.run_class(self, entry, start)
-        self.store.start_step(run.latest(), resumed=resumed)
+        with self.commit(lambda: None) as about_to_commit:
+            self.store.start_step(run.latest(), resumed=resumed)
+            about_to_commit()
         self.run = run
         self.note_checkpoint()
         return run

@@ -43,17 +43,17 @@ class DryRunStore(ProgressStore):
         # A line that was written at once would undo the item in hand.
         self.log = JobLog(self.job, self.owning, is_eager=False)
         self.dry_run = self
-        # Every way in which an execution writes to the app's tables. The first three can come
-        # in a transaction that also holds the job's work.
+        # Every way in which an execution writes to the app's tables. The first four can come
+        # in a step's transaction, which is rolled back.
         family, sharing = self.family, self.sharing
-        for owner, name in [(self, "save"), (self, "complete_step"), (family, "begin_joining")]:
-            setattr(owner, name, partial(self._write_after_rollback, getattr(owner, name)))
         for owner, name in [
+            (self, "save"),
             (self, "start_step"),
-            (family, "answer"),
-            (sharing, "plan"),
-            (sharing, "book_starts"),
+            (self, "complete_step"),
+            (family, "begin_joining"),
         ]:
+            setattr(owner, name, partial(self._write_after_rollback, getattr(owner, name)))
+        for owner, name in [(family, "answer"), (sharing, "plan"), (sharing, "book_starts")]:
             setattr(owner, name, self.own_writes()(getattr(owner, name)))
 
     @contextmanager
@@ -140,12 +140,12 @@ class DryRunStore(ProgressStore):
     def save_is_due(self) -> bool:
         return self._has_writes or super().save_is_due()
 
-    def _write_after_rollback(self, write: Callable[..., object], *args: Any) -> None:
+    def _write_after_rollback(self, write: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         if (postponed := self._thread.postponed) is not None:
-            postponed.append(partial(write, *args))
+            postponed.append(partial(write, *args, **kwargs))
             return
         with self.own_writes():
-            write(*args)
+            write(*args, **kwargs)
 
     def _changed_columns(self, checkpoint: Checkpoint, timed: bool) -> dict[str, Any]:
         columns = super()._changed_columns(checkpoint, timed)

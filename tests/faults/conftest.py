@@ -1,0 +1,3 @@
+from tests.steps.jobs import define
+
+__all__ = ["define"]
