@@ -66,7 +66,8 @@ def term_twice(run, target):
     send(target.worker.horses(), SIGSTOP)
     target.worker.signal(SIGTERM)
     run.fleet.thaw_later(target.worker, 1.1 + target.length / 10)
-    run.later(1.1, target.worker.signal)
+    # SQLite's lock can hold the run up, and the second signal then finds a later execution.
+    run.later(1.1, lambda: (run.excuse(target.worker), target.worker.signal()))
     run.fleet.replace(target.worker)
 
 

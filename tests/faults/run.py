@@ -54,6 +54,9 @@ class Run:
     def later(self, seconds, action):
         self._aftermath.enter(seconds, 0, action)
 
+    def excuse(self, worker):
+        self.excuses.append((worker.name, timezone.now()))
+
     def await_takeover(self, target):
         """In a thread of its own, wait until a worker that is out of action has lost its job."""
         job, is_sqlite = target.job, self.options.database == "sqlite"
@@ -61,7 +64,7 @@ class Run:
         with closing(connection):
             execution = job and _patiently(lambda: job.executions.get(pk=job.execution_id))
             while execution and time.monotonic() < deadline:
-                self.excuses.append((target.worker.name, timezone.now()))
+                self.excuse(target.worker)
                 outcome = _patiently(lambda: execution.outcome)
                 if outcome == Outcome.LOST:
                     self.takeovers.add(execution.pk)
@@ -127,7 +130,7 @@ class Run:
         self.injected[name] += 1
         self.landed[name] += bool(busy) if FAULTS[name].is_general else target in busy
         if FAULTS[name].is_fatal:
-            self.excuses.append((target.worker.name, timezone.now()))
+            self.excuse(target.worker)
         _patiently(lambda: FAULTS[name].inject(self, target))
         return True
 
