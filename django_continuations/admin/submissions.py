@@ -13,6 +13,7 @@ from django.utils import timezone
 from django.utils.crypto import salted_hmac
 from django.utils.translation import gettext as _
 
+from django_continuations.db import TRANSIENT_ERRORS
 from django_continuations.models import FormSubmission
 
 KEY_INPUT = "_form_key"
@@ -56,17 +57,19 @@ def acts_once(view: View) -> View:
             vars(request)["form_was_used"] = True
             return view(admin, request, *args, **kwargs)
 
-        location = None
+        claimed = FormSubmission.objects.filter(key=key)
         try:
             response = view(admin, request, *args, **kwargs)
-            location = response.get("Location")
-            return response
-        finally:
-            claimed = FormSubmission.objects.filter(key=key)
-            if location:
-                claimed.update(location=location)
-            else:
+        except BaseException as error:
+            # A connection may have dropped after the view's commit.
+            if not isinstance(error, TRANSIENT_ERRORS):
                 claimed.delete()
+            raise
+        if location := response.get("Location"):
+            claimed.update(location=location)
+        else:
+            claimed.delete()
+        return response
 
     return cast(View, wrapper)
 

@@ -3,10 +3,12 @@
 from datetime import timedelta
 
 import pytest
+from django.db import OperationalError
 from django.utils import timezone
 
 from django_continuations.admin import submissions
 from django_continuations.models import BatchJob, FormSubmission
+from django_continuations.transitions import enqueue
 from tests.admin.visiting import (
     LIST,
     act,
@@ -61,6 +63,21 @@ def test_a_form_whose_first_request_never_ended_does_not_act(admin_client, monke
     form = admin_client.get(start_url(WatchedEcho))
     confirm(admin_client, form)
     FormSubmission.objects.update(location="")
+
+    assert "may still take effect" in said(confirm(admin_client, form))[-1]
+    assert BatchJob.objects.count() == 1
+
+
+def test_a_form_whose_commit_went_unanswered_does_not_act_again(admin_client, monkeypatch):
+    def create_unanswered(*args):
+        create(*args)
+        raise OperationalError("The connection dropped.")
+
+    create, form = enqueue.create, admin_client.get(start_url(WatchedEcho))
+    monkeypatch.setattr(submissions, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(enqueue, "create", create_unanswered)
+    with pytest.raises(OperationalError):
+        confirm(admin_client, form)
 
     assert "may still take effect" in said(confirm(admin_client, form))[-1]
     assert BatchJob.objects.count() == 1
