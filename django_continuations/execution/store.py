@@ -92,6 +92,7 @@ class ProgressStore:
     @contextmanager
     def transaction(self, committed: Callable[[], None]) -> Iterator[None]:
         never_commits = db.in_test_case(self.connection)
+        step = self._step, self._step_index
         try:
             with self._write_lock, db.transaction(self.connection):
                 if not never_commits:
@@ -101,6 +102,7 @@ class ProgressStore:
                 yield
         except BaseException:
             self.forget()
+            self._step, self._step_index = step
             # Saves that keep being rolled back must not put off the heartbeat.
             self.beat_at = float("-inf")
             raise

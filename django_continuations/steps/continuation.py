@@ -306,27 +306,30 @@ class Continuation:
     @contextmanager
     def commit(self, committed: Callable[[], None]) -> Iterator[Callable[[], None]]:
         """Run a transaction that stores a position. The block's last act is the call it gets."""
-        is_sent = False
+        database = self.store.connection
+        # The driver's connection, from when the commit is sent on it until it is answered.
+        sent_on = None
 
         def about_to_commit() -> None:
-            nonlocal is_sent
+            nonlocal sent_on
             if self.halt:
                 raise self.halt
-            is_sent = True
+            sent_on = database.connection
 
         def answered() -> None:
-            nonlocal is_sent
+            nonlocal sent_on
             committed()
-            is_sent = False
+            sent_on = None
 
         self.threads.refuse_event_loop()
-        self.store.connection.rollback_exc = None
+        database.rollback_exc = None
         try:
             with self.store.transaction(answered):
                 yield about_to_commit
         except BaseException as error:
-            # A commit's other errors, such as a deferred constraint's, are a clear refusal.
-            if is_sent and (db.is_transient(error) or not isinstance(error, Error)):
+            # A deferred constraint refuses clearly. After a drop, the error may be a reconnect's.
+            is_refusal = isinstance(error, Error) and not db.is_transient(error)
+            if sent_on is not None and not (is_refusal and database.connection is sent_on):
                 self.in_doubt = True
             is_replaced = isinstance(error, Interrupt) and error.reason == Reason.REPLACED
             if self.in_doubt or is_replaced:

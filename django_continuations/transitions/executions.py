@@ -122,13 +122,14 @@ def fail_unclaimed(job_id: int, error: BaseException) -> None:
 
 def claim_new(job: BatchJob, token: str) -> Claim:
     """Insert a job that this process runs, so that no worker ever sees it enqueued."""
-    try:
-        with rows.transaction():
+    with rows.transaction():
+        # Not around the commit: after an error there, the job may exist and need its files.
+        try:
             job.save(force_insert=True)
             return _begin_inline(job, token)
-    except BaseException:
-        job.pk, job._state.adding = None, True
-        raise
+        except BaseException:
+            job.pk, job._state.adding = None, True
+            raise
 
 
 def claim_inline(job_id: int, token: str, actor: str | None) -> Claim:

@@ -61,7 +61,13 @@ def perform(self):
             with step.atomic():
                 row.hits += 1
                 row.save()
-                self.state["looped"] = self.state.get("looped", 0) + 1
+                step.count("looped")
+
+    looped = self.counts.get("looped")
+
+    @self.step
+    def report():
+        self.state["looped"] = looped
 
     @self.step(each=Row.objects.all(), save=["hits"], partitions=2)
     def items(row, step):
@@ -93,8 +99,8 @@ def test_no_drop_changes_the_result(define, drop, settings, tmp_path):
         assert job.status == "succeeded", trip
         assert result(job) == {
             "hits": [11, 11],
-            "saved": ({"looped": 2}, {"items": 2}, b"01"),
-            "steps": ["loop", "loop", "items", "items"],
+            "saved": ({"looped": 2}, {"looped": 2, "items": 2}, b"01"),
+            "steps": ["loop", "loop", "report", "report", "items", "items"],
             "is_lost": False,
         }, trip
         if drop.trips_left > 0:

@@ -60,6 +60,17 @@ def test_counts_add_up_over_steps_and_shares_and_a_restart_takes_back_its_own(en
     assert finish(job).counts == {"n": 21}
 
 
+def test_a_pause_at_a_steps_start_counts_the_step_before_once(enqueued):
+    @enqueued
+    def job(self):
+        if self.step(lambda step: step.count("n"), name="first"):
+            # As from another process, so that only the next save learns of it.
+            BatchJob.objects.update(requested_status="paused")
+        self.step(lambda: None, name="second")
+
+    assert (run_once(job).status, job.current_step, job.counts) == ("paused", None, {"n": 1})
+
+
 @pytest.mark.parametrize("arguments", [(5,), ("",), ("a\nb",), ("n", 1.5), ("n", "1")], ids=ascii)
 def test_a_count_that_makes_no_sense_is_refused(one_step, arguments):
     assert "must be" in failure(one_step(lambda self, step: step.count(*arguments)))
