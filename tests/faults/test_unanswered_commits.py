@@ -4,6 +4,7 @@ from django.db import InterfaceError, InternalError, OperationalError, connectio
 from django_continuations.testing import run_enqueued_jobs
 from tests.faults import audit
 from tests.faults.workload import Workload
+from tests.testapp.jobs import bank
 from tests.testapp.models.bank import BankPosting
 
 
@@ -13,13 +14,14 @@ from tests.testapp.models.bank import BankPosting
 def test_a_connection_that_drops_at_a_commit_repeats_and_skips_nothing(
     transactional_db, monkeypatch, error, is_committed
 ):
+    monkeypatch.setattr(bank, "DELAY_SECONDS", 0)
     Workload(seed=1).top_up(1)
     commit = connection.commit
 
     def drop_at_the_first_transfer():
         if not BankPosting.objects.exists():
             return commit()
-        monkeypatch.undo()
+        connection.commit = commit
         if is_committed:
             commit()
         else:
