@@ -76,6 +76,11 @@ def test_filters_narrow_the_list_and_keep_the_newest_first(admin_client):
     assert filtered(queue_name="other") == [paused.pk]
 
 
+# A word of digits is also a job's number, which would depend on the tests that ran before.
+numbered_from_one = pytest.mark.django_db(transaction=True, reset_sequences=True)
+
+
+@numbered_from_one
 def test_search_finds_a_number_a_type_a_person_or_an_error(admin_client):
     failed = job_that_is("failed")
     echo = WatchedEcho.using(started_by="warehouse").enqueue()
@@ -89,6 +94,7 @@ def test_search_finds_a_number_a_type_a_person_or_an_error(admin_client):
     assert found("9" * 30) == found("%") == found("echo zerodivision") == []
 
 
+@numbered_from_one
 def test_search_finds_what_the_list_shows(admin_client):
     old = WatchedEcho.enqueue("Größe 170", card="4111-hush")
     BatchJob.objects.update(created_at=datetime(2020, 3, 4, 23, 59, tzinfo=UTC))
