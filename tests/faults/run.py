@@ -7,9 +7,10 @@ from collections import Counter
 from contextlib import ExitStack, closing
 from itertools import count, islice
 
-from django.db import InterfaceError, InternalError, OperationalError, connection
+from django.db import connection
 from django.utils import timezone
 
+from django_continuations.db import TRANSIENT_ERRORS
 from django_continuations.models import BatchJobEvent, Outcome
 from tests.faults import audit, report
 from tests.faults.apps import LEASE_SECONDS
@@ -62,17 +63,21 @@ class Run:
         job, is_sqlite = target.job, self.options.database == "sqlite"
         deadline = time.monotonic() + (SQLITE_TAKEOVER_SECONDS if is_sqlite else STUCK_SECONDS)
         with closing(connection):
-            execution = job and _patiently(lambda: job.executions.get(pk=job.execution_id))
-            while execution and time.monotonic() < deadline:
+            while job and time.monotonic() < deadline:
                 self.excuse(target.worker)
-                outcome = _patiently(lambda: execution.outcome)
+                try:
+                    outcome = job.executions.get(pk=job.execution_id).outcome
+                except TRANSIENT_ERRORS:
+                    # Not patiently: a worker frozen in a commit keeps SQLite's readers out too.
+                    connection.close()
+                    outcome = Outcome.RUNNING
                 if outcome == Outcome.LOST:
-                    self.takeovers.add(execution.pk)
+                    self.takeovers.add(job.execution_id)
                 if outcome != Outcome.RUNNING:
                     return
                 time.sleep(4 * POLL_SECONDS)
-        if execution and not is_sqlite:
-            self._missed_takeovers.append(execution)
+        if job and not is_sqlite:
+            self._missed_takeovers.append(f"Execution {job.execution_id} of {job}")
 
     def passes(self):
         with self._cleanup, self.fleet:
@@ -185,7 +190,7 @@ def _patiently(action):
     while True:
         try:
             return action()
-        except (OperationalError, InterfaceError, InternalError):
+        except TRANSIENT_ERRORS:
             if time.monotonic() > deadline:
                 raise
             connection.close()

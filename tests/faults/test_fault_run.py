@@ -35,7 +35,7 @@ def test_every_transfer_happens_once_under_random_faults(project):
 @pytest.mark.variant
 def test_without_fencing_a_thawed_worker_repeats_transfers(project):
     # The run ends soon after the first repeat, so the number of faults is only a ceiling.
-    options = ["--without-fencing", "--only", "freeze-past-lease", "--faults", "40"]
+    options = ["--without-fencing", "--only", "freeze-past-lease", "--faults", "80"]
 
     status, output = fault_run(project.database, *options)
 
