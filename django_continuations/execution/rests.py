@@ -10,6 +10,7 @@ from typing import Any
 from django_continuations import conf
 from django_continuations.exceptions import InvalidValueError
 from django_continuations.models import BatchJob
+from django_continuations.steps.definition import signature_of
 from django_continuations.steps.step import MAX_WAIT_SECONDS
 
 BACK_OFF_SECONDS = 1.0
@@ -52,7 +53,7 @@ class Rests:
 def _hook(job_type: Any) -> Callable[[BatchJob], object] | None:
     """Return ``back_off``, unless the job type uses that name for a step or a helper of its own."""
     method = inspect.getattr_static(job_type, "back_off", None)
-    if not inspect.isfunction(method) or len(inspect.signature(method).parameters) != 1:
+    if not inspect.isfunction(method) or len(signature_of(method).parameters) != 1:
         return None
     code = getattr(inspect.unwrap(job_type.perform), "__code__", None)
     used = (*job_type.steps, *code.co_names, *code.co_consts) if code else job_type.steps

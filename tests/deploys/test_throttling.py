@@ -153,6 +153,16 @@ def test_back_off_is_asked_first_then_once_a_second_and_again_after_a_rest(worke
     assert (asked, clock.slept) == ([0, 4, 4, 4, 8], pytest.approx(1.5))
 
 
+def test_back_off_may_be_annotated_with_what_only_a_type_checker_imports(worker, clock):
+    answers = [0.5]
+
+    def back_off(self) -> Lag | None:  # noqa: F821
+        return answers.pop() if answers else None
+
+    finish(worker(1, 0, back_off=back_off).enqueue())
+    assert clock.slept == pytest.approx(0.5)
+
+
 def test_a_long_back_off_gives_up_the_worker_but_not_an_inline_run(worker, clock):
     answers = [60, 60]
     job_type = worker(2, 0, back_off=lambda self: answers.pop() if answers else None)
