@@ -139,7 +139,7 @@ def comparable(arguments: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _digest(file: "File[Any]") -> str:
+def _digest(file: File[Any]) -> str:
     digest, was_closed = sha256(), file.closed
     if was_closed:
         file.open("rb")

@@ -106,7 +106,7 @@ class ContinuableJob(Base):
         started_by: object = "",
         concurrency_key: str | int | UUID | None = None,
         dry_run: bool = False,
-    ) -> "Starter[Self]":
+    ) -> Starter[Self]:
         """Choose how to start a job, apart from its arguments."""
         from django_continuations.starter import Starter
 
@@ -130,7 +130,7 @@ class ContinuableJob(Base):
         return await sync_to_async(cls.enqueue)(*args, **kwargs)
 
     @classmethod
-    def run_now(cls, /, *args: Any, **kwargs: Any) -> "BatchJobExecution":
+    def run_now(cls, /, *args: Any, **kwargs: Any) -> BatchJobExecution:
         """Run a job in this process, with no Redis, and return its last execution."""
         return cls.using().run_now(*args, **kwargs)
 

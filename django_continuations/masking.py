@@ -48,7 +48,7 @@ _NO_SECRET = re.compile(
 )
 
 
-def is_sensitive(job: "BatchJob | type[BatchJob]", name: object) -> bool:
+def is_sensitive(job: BatchJob | type[BatchJob], name: object) -> bool:
     """Tell whether a parameter, or a key of a dict, holds a secret."""
     if not isinstance(name, str):
         return False
@@ -68,13 +68,13 @@ def _is_hidden(name: str) -> bool:
     return own is not stock and bool(own.search(name)) and not stock.search(name)
 
 
-def has_secrets(job: "BatchJob") -> bool:
+def has_secrets(job: BatchJob) -> bool:
     """Tell whether any of the job's values is masked, however short it is."""
     values = _sensitive_values(job, [job.arguments, job.state, job.cursor])
     return any(value not in (None, "") for value in values)
 
 
-def masked(job: "BatchJob", value: Any) -> Any:
+def masked(job: BatchJob, value: Any) -> Any:
     """Return a job's arguments, state or cursor in a form that is safe to show."""
     # A parameter's name is no secret, and to mask a part of it would give one away.
     secrets, named = _secrets(job), job.arguments
@@ -96,12 +96,12 @@ def masked(job: "BatchJob", value: Any) -> Any:
     return hide(value)
 
 
-def scrubbed(job: "BatchJob", text: str) -> str:
+def scrubbed(job: BatchJob, text: str) -> str:
     """Return free text, such as an error's message, less the job's sensitive values."""
     return _scrub(text, _secrets(job))
 
 
-def counts(job: "BatchJob", tallies: Mapping[str, int]) -> dict[str, int]:
+def counts(job: BatchJob, tallies: Mapping[str, int]) -> dict[str, int]:
     """Return a job's tallies under names that are safe to show. A number is no secret."""
     totals: Counter[str] = Counter()
     for name, count in tallies.items():
@@ -109,7 +109,7 @@ def counts(job: "BatchJob", tallies: Mapping[str, int]) -> dict[str, int]:
     return dict(totals)
 
 
-def note_secrets(job: "BatchJob") -> None:
+def note_secrets(job: BatchJob) -> None:
     """Have the instance go on masking values that its code removes from the arguments."""
     _secrets(job)
 
@@ -120,7 +120,7 @@ def _scrub(text: str, secrets: Collection[str]) -> str:
     return text
 
 
-def _secrets(job: "BatchJob") -> Collection[str]:
+def _secrets(job: BatchJob) -> Collection[str]:
     """Return each spelling of the sensitive values, longest first. The instance keeps them."""
     secrets: dict[str, None]
     source, secrets = vars(job).get("_known_secrets", (None, {}))
@@ -149,7 +149,7 @@ def _spellings(value: object) -> set[str]:
     return {spelling for spelling in found if len(spelling) >= SHORTEST_SECRET}
 
 
-def _sensitive_values(job: "BatchJob", value: Any) -> Iterator[Any]:
+def _sensitive_values(job: BatchJob, value: Any) -> Iterator[Any]:
     for mapping in arguments.find(value, dict):
         for name, item in mapping.items():
             if is_sensitive(job, name):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from django.db.models import F, Model, OrderBy, Q, QuerySet
 
@@ -11,11 +11,9 @@ from django_continuations import db, display
 COUNT_LIMIT = 1000
 LARGEST_ID = 2**63 - 1
 
-Row = TypeVar("Row", bound=Model)
-
 
 @dataclass(frozen=True)
-class Page(Generic[Row]):
+class Page[Row: Model]:
     """Part of a history, newest first."""
 
     rows: list[Row]
@@ -40,7 +38,7 @@ class Count:
         return display.number(self.number) + ("+" if self.is_capped else "")
 
 
-def newest(rows: QuerySet[Row], column: str, value: Any) -> QuerySet[Row]:
+def newest[Row: Model](rows: QuerySet[Row], column: str, value: Any) -> QuerySet[Row]:
     """Filter on a column that is indexed together with the id, and put the newest first.
 
     Given ``column = value``, PostgreSQL may walk the primary key in the hope of early matches,
@@ -60,7 +58,7 @@ def count(rows: QuerySet[Any], limit: int = COUNT_LIMIT) -> Count:
     return Count.capped(rows.values("id")[: limit + 1].count(), limit)
 
 
-def page(
+def page[Row: Model](
     query: Mapping[str, Any],
     parameter: str,
     rows: QuerySet[Row],

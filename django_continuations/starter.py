@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from hashlib import sha256
-from typing import Any, Generic, TypeVar
+from typing import Any
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
@@ -27,8 +27,6 @@ from django_continuations.steps.definition import refuse_lazy
 from django_continuations.steps.waits import Child
 from django_continuations.transitions import enqueue
 
-Job = TypeVar("Job", bound=ContinuableJob)
-
 
 def once_key(once_per: str) -> str:
     # A digest, because MariaDB compares text without regard to case or trailing spaces.
@@ -40,7 +38,7 @@ def _has_files(named: dict[str, Any]) -> bool:
 
 
 @dataclass(frozen=True)
-class Starter(Generic[Job]):
+class Starter[Job: ContinuableJob]:
     """What ``Type.using()`` returns."""
 
     job_type: type[Job]

@@ -40,12 +40,12 @@ class DatabaseStorage(Storage):
     def delete(self, name: str) -> None:
         _chunks(name).delete()
 
-    def _open(self, name: str, mode: str = "rb") -> "File[bytes]":
+    def _open(self, name: str, mode: str = "rb") -> File[bytes]:
         if mode != "rb":
             raise ValueError(f'A file in the database opens only in mode "rb", not {mode!r}.')
         return File(io.BufferedReader(_ChunkReader(name, self.size(name))), name)
 
-    def _save(self, name: str, content: "File[Any]") -> str:
+    def _save(self, name: str, content: File[Any]) -> str:
         start, pending = 0, bytearray()
         with db.transaction():
             for data in content.chunks():

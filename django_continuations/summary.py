@@ -46,7 +46,7 @@ class JobSummary:
     # For a job that reads as running but whose process is dead, its last sign of life.
     died_at: datetime | None
     error: BatchJobError | None
-    shares: list["JobSummary"]
+    shares: list[JobSummary]
     # Its current step's child jobs, counted by status.
     child_counts: Counter[str]
     has_running_descendant: bool
@@ -105,7 +105,7 @@ class JobSummary:
         return self.job.status == Status.FAILED or self.job.waiting_for == WaitingFor.RETRY
 
     @property
-    def error_source(self) -> "JobSummary":
+    def error_source(self) -> JobSummary:
         """The share whose error failed the job, or else the job itself."""
         failed = (share for share in self.shares if share.job.status == Status.FAILED)
         is_by_share = self.error and self.error.exception_class == ShareFailedError.__name__

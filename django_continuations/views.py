@@ -39,7 +39,7 @@ def download(request: HttpRequest, job_id: int, name: str) -> FileResponse:
     return download_response(files[name])
 
 
-def download_response(file: "File[Any]") -> FileResponse:
+def download_response(file: File[Any]) -> FileResponse:
     """Send one of a job's files, so that no browser shows it as a page and no cache keeps it."""
     try:
         file.open("rb")

@@ -52,11 +52,11 @@ def _waits(job_ids: list[int]) -> dict[int, list[object]]:
 @dataclass(frozen=True)
 class Action:
     name: str
-    label: "StrOrPromise"
+    label: StrOrPromise
     run: Callable[..., object]
-    done: "StrOrPromise"
+    done: StrOrPromise
     # An action with a question asks it first.
-    question: "StrOrPromise" = ""
+    question: StrOrPromise = ""
     form: Callable[[BatchJob, Any], Form] | None = None
     permission: str = "change"
     is_destructive: bool = False

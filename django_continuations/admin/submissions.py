@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -21,8 +21,6 @@ KEPT_FOR = timedelta(days=30)
 # How long a second request waits to learn what came of the first.
 WAIT_SECONDS = 20
 
-View = TypeVar("View", bound=Callable[..., HttpResponse])
-
 
 def key_for_page(request: HttpRequest) -> str:
     """Return the key for a page's forms. A form that is shown again unused keeps its key."""
@@ -34,7 +32,7 @@ def may_act(request: HttpRequest) -> bool:
     return request.method == "POST" and not hasattr(request, "form_was_used")
 
 
-def acts_once(view: View) -> View:
+def acts_once[View: Callable[..., HttpResponse]](view: View) -> View:
     """Answer a repeat of a form as the first was answered. A view that has acted redirects."""
 
     @wraps(view)

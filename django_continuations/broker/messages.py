@@ -36,7 +36,7 @@ class Message(NamedTuple):
     job_type: str = ""
 
     @classmethod
-    def of(cls, job: "BatchJob") -> Self:
+    def of(cls, job: BatchJob) -> Self:
         return cls(job.queue_name, job.pk, job.message_key, job.type)
 
     @property

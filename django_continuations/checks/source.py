@@ -33,7 +33,7 @@ class Source:
             if inspect.isfunction(function):
                 try:
                     nodes += ast.walk(ast.parse(dedent(inspect.getsource(function))))
-                except (OSError, SyntaxError):
+                except OSError, SyntaxError:
                     self.is_complete = False
         return nodes
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 LONGEST_RECONNECT_PAUSE_SECONDS = 2.0
 
-_running: set["Runner"] = set()
+_running: set[Runner] = set()
 
 
 @contextmanager
@@ -86,7 +86,7 @@ class Runner:
         )
         self._watchdog = Watchdog(self.store, self.continuation, self._abandon)
 
-    def run(self, prelude: Callable[["Runner"], None] = lambda runner: None) -> None:
+    def run(self, prelude: Callable[[Runner], None] = lambda runner: None) -> None:
         with self._watchdog.running():
             try:
                 _running.add(self)

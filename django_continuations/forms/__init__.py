@@ -34,7 +34,7 @@ def _is_needed(parameter: Parameter) -> bool:
 class Entry:
     """One parameter, as the form asks for it."""
 
-    def __init__(self, job_type: type["ContinuableJob"], parameter: Parameter) -> None:
+    def __init__(self, job_type: type[ContinuableJob], parameter: Parameter) -> None:
         self.default = parameter.default
         self.annotation = annotations.resolve(job_type, parameter)
         item = Any if parameter.annotation is parameter.empty else self.annotation
@@ -79,7 +79,7 @@ class ArgumentsForm(forms.Form):
 
     _is_from_text = False
 
-    def __init__(self, data: Any = None, files: Any = None, like: "BatchJob | None" = None) -> None:
+    def __init__(self, data: Any = None, files: Any = None, like: BatchJob | None = None) -> None:
         """With ``like``, begin with that job's values."""
         super().__init__(data, files)
         self.asked_again: set[str] = set()
@@ -130,7 +130,7 @@ class ArgumentsForm(forms.Form):
         help_text = f"{self._hints[name]} {escape(text)}".strip()
         self.fields[name].help_text = self[name].help_text = help_text
 
-    def _fill_in(self, job: "BatchJob") -> None:
+    def _fill_in(self, job: BatchJob) -> None:
         shown = masking.masked(job, job.arguments)
         for name in self.signature.parameters.keys() & job.arguments.keys():
             value, field = job.arguments[name], self.fields.get(name)
@@ -226,7 +226,7 @@ class ArgumentsForm(forms.Form):
         return Parameter.empty if value is None else value
 
 
-def form_class(job_type: type["ContinuableJob"]) -> type[ArgumentsForm]:
+def form_class(job_type: type[ContinuableJob]) -> type[ArgumentsForm]:
     """Return a form with a field for each parameter. One that has a default may have none."""
     signature = arguments.signature(job_type.perform)
     entries, base_fields = {}, {}

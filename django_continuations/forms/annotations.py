@@ -7,7 +7,7 @@ import typing
 import uuid
 from collections import abc
 from collections.abc import Iterator
-from types import NoneType, SimpleNamespace, UnionType
+from types import NoneType, SimpleNamespace
 from typing import Any
 
 from django.core.files import uploadedfile
@@ -67,12 +67,12 @@ def alternatives(annotation: Any, notes: list[Any]) -> Iterator[Any]:
     if origin is typing.Annotated:
         notes += arguments[1:]
         yield from alternatives(arguments[0], notes)
-    elif origin in (typing.Union, UnionType):
+    elif origin is typing.Union:
         for argument in arguments:
             yield from alternatives(argument, notes)
     elif isinstance(annotation, typing.NewType):
         yield from alternatives(annotation.__supertype__, notes)
-    elif type(annotation).__name__ == "TypeAliasType":
+    elif isinstance(annotation, typing.TypeAliasType):
         yield from alternatives(annotation.__value__, notes)
     else:
         if origin is typing.Literal and None in arguments:

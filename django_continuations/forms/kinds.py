@@ -190,7 +190,7 @@ class JsonField(forms.Field):
             raise ValidationError(
                 _("Enter %(count)d items."), "invalid", {"count": len(self.items)}
             )
-        return tuple(map(Item.read, self.items, value))
+        return tuple(map(Item.read, self.items, value, strict=True))
 
     def prepare_value(self, value: Any) -> Any:
         if not isinstance(value, list | tuple | dict):

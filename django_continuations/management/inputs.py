@@ -21,7 +21,7 @@ from django_continuations.models import BatchJob
 def actor() -> str:
     try:
         return f"{getpass.getuser()} (command line)"
-    except (KeyError, OSError):  # A container's user may have no name.
+    except KeyError, OSError:  # A container's user may have no name.
         return "command line"
 
 
@@ -115,7 +115,7 @@ def _values(
     return {**values, rest: json.dumps(others)} if rest and others else values
 
 
-def _open(name: str, path: str) -> "File[bytes]":
+def _open(name: str, path: str) -> File[bytes]:
     try:
         return File(open(os.path.expanduser(path), "rb"), os.path.basename(path))
     except OSError as error:

@@ -16,13 +16,14 @@ from django_continuations import display, masking
 from django_continuations.exceptions import suggestion
 from django_continuations.execution.context import handling
 from django_continuations.forms import kinds
+from django_continuations.job import ContinuableJob
 from django_continuations.management import inputs, serializers, terminal
 from django_continuations.management.progress import Follower
 from django_continuations.management.show import dry_run_text, status_line
 from django_continuations.management.terminal import Exit, Terminal, stop
 from django_continuations.models import BatchJob, BatchJobExecution, Status
 from django_continuations.recovery import takeover
-from django_continuations.starter import Job, Starter
+from django_continuations.starter import Starter
 from django_continuations.summary import summarize
 from django_continuations.transitions.children import GOING
 
@@ -74,7 +75,9 @@ def enqueue(out: Terminal, options: Namespace) -> None:
         out.say(f"Enqueued {job} on {job.queue_name!r}{later}.")
 
 
-def _starter(job_type: type[Job], options: Namespace, **more: Any) -> Starter[Job]:
+def _starter[Job: ContinuableJob](
+    job_type: type[Job], options: Namespace, **more: Any
+) -> Starter[Job]:
     if options.once_per == "":
         raise stop("--once-per takes text such as 2027-01.", Exit.USAGE)
     return job_type.using(

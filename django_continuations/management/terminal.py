@@ -47,7 +47,8 @@ def tallies(counts: Mapping[str, int]) -> str:
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
     cells = [["" if cell is None else line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)
+    lines = (indent + "  ".join(map(str.ljust, row, widths, strict=True)) for row in cells)
+    return "\n".join(map(str.rstrip, lines))
 
 
 class Terminal:

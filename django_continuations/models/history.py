@@ -52,7 +52,7 @@ class BatchJobExecution(History):
         return f"Execution {self.pk} of job {self.job_id}"
 
     @property
-    def ending(self) -> "BatchJobEvent | None":
+    def ending(self) -> BatchJobEvent | None:
         """The event that ended it. Prefetch these into ``endings`` to spare the query."""
         endings = self.__dict__.get("endings")
         if endings is None and (endings := list(self.events.filter(kind__in=ENDINGS))):
@@ -77,7 +77,7 @@ class BatchJobExecution(History):
         return ending.state if (ending := self.ending) else None
 
     @property
-    def error(self) -> "BatchJobError | None":
+    def error(self) -> BatchJobError | None:
         return next(iter(self.errors.all()), None)
 
 

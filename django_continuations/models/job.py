@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 from uuid import uuid4
 
 from asgiref.sync import sync_to_async
@@ -37,10 +37,8 @@ else:
 FORMAT_VERSION = 2
 TOKEN_MARK = "x"
 
-Value = TypeVar("Value")
 
-
-class overridable_property(Generic[Value]):
+class overridable_property[Value]:
     """Like ``property``, but a job type's own code may assign to the name."""
 
     def __init__(self, read: Callable[[Any], Value]) -> None:
@@ -194,7 +192,7 @@ class BatchJob(models.Model):
     apps = migrating.CurrentApps()
 
     # Set on the instance that is performing.
-    _continuation: "Continuation | None" = None
+    _continuation: Continuation | None = None
 
     class Meta:
         verbose_name = _("job")
@@ -321,7 +319,7 @@ class BatchJob(models.Model):
         return log_lines_of(self)
 
     @overridable_property
-    def output_files(self) -> "dict[str, File[bytes]]":
+    def output_files(self) -> dict[str, File[bytes]]:
         """The files of ``step.output()`` by name, and rejected.csv, once the job has succeeded."""
         return control.output_files(self)
 
@@ -348,7 +346,7 @@ class BatchJob(models.Model):
         latest = shares.order_by("-id").values("run_key")[:1]
         return shares.filter(run_key=models.Subquery(latest))
 
-    def children(self, step: str) -> "models.QuerySet[BatchJob]":
+    def children(self, step: str) -> models.QuerySet[BatchJob]:
         """Return the jobs that a step, or its shares, started with ``step.enqueue()``."""
         return BatchJob.objects.filter(
             parent_job__in=[self.pk, *self._latest_shares(step).values_list("id", flat=True)],

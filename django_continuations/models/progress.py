@@ -16,7 +16,7 @@ class Progress:
     """Whether ``total`` is the database's guess instead of a count."""
 
     @classmethod
-    def combined(cls, shares: Iterable["Progress"]) -> Self:
+    def combined(cls, shares: Iterable[Progress]) -> Self:
         """Add up shares that run side by side. The total is known once each share's is."""
         shares = list(shares)
         totals = [share.total for share in shares if share.total is not None]

@@ -3,11 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from django_continuations.exceptions import InvalidSourceError
-
-Item = TypeVar("Item")
 
 # An item's place in its source: an immutable, storable value, and never None.
 Key = Any
@@ -72,7 +70,7 @@ class Writer(Protocol):
         """Tell whether a statement changes or deletes rows of a table that this writes to."""
 
 
-class Source(ABC, Generic[Item]):
+class Source[Item](ABC):
     """A collection that can be walked from just after any of its items."""
 
     alias: str | None = None

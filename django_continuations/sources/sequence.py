@@ -19,13 +19,13 @@ from django.utils import translation
 from django.utils.functional import Promise
 
 from django_continuations.exceptions import InvalidSourceError, SourceChangedError
-from django_continuations.sources.base import Item, Plan, Source
+from django_continuations.sources.base import Plan, Source
 
 _JSON_KINDS = frozenset({type(None), bool, int, float, str})
 _ITEMS_PER_DIGEST_UPDATE = 1000
 
 
-class SequenceSource(Source[Item]):
+class SequenceSource[Item](Source[Item]):
     """A sequence as it stood when the loop began. An item's key is its index."""
 
     def __init__(self, sequence: Sequence[Item]) -> None:

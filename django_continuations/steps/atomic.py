@@ -47,7 +47,7 @@ def atomic(run: StepRun, cursor: Any) -> Iterator[None]:
             finally:
                 for row in gone:
                     _disable_save(row, in_block=False)
-    except (_RowIsGone, ObjectDoesNotExist, IntegrityError):
+    except _RowIsGone, ObjectDoesNotExist, IntegrityError:
         # The item is passed over, as it would be had its row been deleted a little sooner.
         if not gone or loops.innermost.is_committed:
             raise

@@ -100,7 +100,7 @@ class Level(NamedTuple):
     """For this call and each like it nearby, hashes of the words in its arguments or loop body."""
     place: int
 
-    def is_same(self, saved: "Level") -> bool:
+    def is_same(self, saved: Level) -> bool:
         now, then = self.bodies, saved.bodies
         if self.helper != saved.helper:
             return False
@@ -394,7 +394,7 @@ def _between(code: CodeType, start: int, stop: int = sys.maxsize) -> list[Any]:
 
 @cache
 def _instruction_at(code: CodeType, offset: int) -> Any:
-    # Once Python 3.12 has optimised an instruction, a frame may point just behind its start.
+    # Once Python has optimised an instruction, a frame may point just behind its start.
     return _between(code, 0, offset + 1)[-1]
 
 

@@ -83,7 +83,7 @@ class Checkpoint(NamedTuple):
     shared: bool = False
     """Whether the step has been handed to shares."""
 
-    def adding(self, records: Iterable[Record]) -> "Checkpoint":
+    def adding(self, records: Iterable[Record]) -> Checkpoint:
         counts, others = dict(self.counts), []
         for record in records:
             if type(record) is Count:

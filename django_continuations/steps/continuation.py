@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from time import monotonic, sleep
-from typing import TypeVar
 from uuid import UUID
 
 from django.db import Error, connections
@@ -28,8 +27,6 @@ from django_continuations.steps.waits import Child
 
 # How long a resting job sleeps before it looks for a stop again.
 NAP_SECONDS = 0.05
-
-Halt = TypeVar("Halt", bound=BaseException)
 
 
 class Continuation:
@@ -81,7 +78,7 @@ class Continuation:
     def note_checkpoint(self) -> None:
         self.flushed_at = monotonic()
 
-    def halt_with(self, error: Halt) -> Halt:
+    def halt_with[Halt: BaseException](self, error: Halt) -> Halt:
         self.halt = self.halt or error
         self.request_flush()
         return error

@@ -76,7 +76,7 @@ class LoopFrame:
     """An abandoned item whose state and records are saved already."""
     route: int | None = None
     """A checksum of the helpers and plain ``for`` values that led to each loop up to this one."""
-    inner: dict[Any, "Siblings"] = field(default_factory=dict)
+    inner: dict[Any, Siblings] = field(default_factory=dict)
     """By the item that contains them, so that no other item takes their positions."""
 
     # The rest lasts for one execution.
@@ -92,7 +92,7 @@ class LoopFrame:
     records: list[Record] = field(default_factory=list)
 
     @classmethod
-    def load(cls, saved: dict[str, Any]) -> "LoopFrame":
+    def load(cls, saved: dict[str, Any]) -> LoopFrame:
         site = [Level(*level) for level in saved.get("written_in", ())]
         return cls(
             saved.get("id", saved["loop"]),
@@ -106,7 +106,7 @@ class LoopFrame:
             {item: Siblings(loops) for item, loops in saved.get("inner", ())},
         )
 
-    def dump(self, moving: "LoopFrame | None", mark: Mark) -> dict[str, Any]:
+    def dump(self, moving: LoopFrame | None, mark: Mark) -> dict[str, Any]:
         """Return the position as it will be once ``moving`` is at ``mark``."""
         after, done, ahead = mark if self is moving else self.mark
         saved = {"loop": self.number, "plan": list(self.plan), "after": after, "done": done}
@@ -135,7 +135,7 @@ class LoopFrame:
         return self.label(self.key) if self.method == "iterate" else self.key
 
     @property
-    def nested(self) -> "Siblings | None":
+    def nested(self) -> Siblings | None:
         """The loops of the item in hand."""
         return self.inner.get(self.item_id) if self.inner else None
 
@@ -311,7 +311,8 @@ def _is_written_alike(now: LoopPlace, saved: LoopPlace) -> bool:
         return True
     if now.site is None:
         return len(saved.site[0].bodies) == 1
-    return len(now.site) == len(saved.site) and all(map(Level.is_same, now.site, saved.site))
+    is_as_deep = len(now.site) == len(saved.site)
+    return is_as_deep and all(map(Level.is_same, now.site, saved.site, strict=True))
 
 
 class LoopStack:

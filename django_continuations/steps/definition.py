@@ -1,7 +1,7 @@
 """What ``self.step(...)`` was given, checked before anything runs."""
 
 import inspect
-import sys
+from annotationlib import Format
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -105,10 +105,7 @@ def refuse_lazy(body: object, what: str) -> None:
 
 def signature_of(function: Callable[..., object]) -> inspect.Signature:
     """Return a signature, even if its annotations name what only a type checker imports."""
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
     return inspect.signature(function)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import AsyncToSync
 
@@ -25,7 +25,6 @@ from django_continuations.steps.waits import Child, EventWait, check_name
 if TYPE_CHECKING:
     from django_continuations.steps.step import Step
 
-Result = TypeVar("Result")
 
 _BATCHED = ("batches", "querysets")
 
@@ -43,7 +42,7 @@ class _Calls:
 
 
 class FamilyCalls:
-    def __init__(self, step: "Step", run: StepRun) -> None:
+    def __init__(self, step: Step, run: StepRun) -> None:
         self._step = step
         self._run = run
         self._store = run.continuation.store.family
@@ -147,7 +146,7 @@ class FamilyCalls:
         return key_at(self._run, [calls.place, asked_for, calls.counts[asked_for]])
 
 
-def _query(function: Callable[[], Result]) -> Result:
+def _query[Result](function: Callable[[], Result]) -> Result:
     """Call a function that may use the ORM, even from an ``async def`` item, with no ``await``."""
     executor = None
     with suppress(RuntimeError):

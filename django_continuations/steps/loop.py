@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from django_continuations.exceptions import Interrupt, InvalidStepError
 from django_continuations.sources.base import NoItem, Plan, Source
@@ -17,14 +17,12 @@ from django_continuations.steps.output import Rank, rejected
 from django_continuations.steps.run import StepRun
 from django_continuations.steps.stoppable import stoppable
 
-Item = TypeVar("Item")
-
 # A source's method, which yields (key, item), or (last key, number of items, batch).
 Read = Callable[..., Iterator[tuple[Any, ...]]]
 
 
 @dataclass(frozen=True)
-class ResumableLoop(Generic[Item]):
+class ResumableLoop[Item]:
     run: StepRun
     method: str
     source: Source[Any]
@@ -42,9 +40,7 @@ class ResumableLoop(Generic[Item]):
         itself = weakref.ref(items)
         return items
 
-    def _items(
-        self, find_reader: Callable[[Any], callers.Reader | None] | None
-    ) -> Generator[Item, None, None]:
+    def _items(self, find_reader: Callable[[Any], callers.Reader | None] | None) -> Generator[Item]:
         run, is_batched = self.run, self.method != "iterate"
         loop = self.enter()
         if loop is None:

@@ -66,7 +66,7 @@ class Output:
 
     __slots__ = ("_step", "_target")
 
-    def __init__(self, target: Target, step: "Step") -> None:
+    def __init__(self, target: Target, step: Step) -> None:
         self._target, self._step = target, step
 
     def write(self, data: str | bytes) -> None:
@@ -103,7 +103,7 @@ class Output:
         return [row[title] for title in target.format.header]
 
 
-def open_target(step: "Step", name: str, columns: Iterable[object] | None) -> Target:
+def open_target(step: Step, name: str, columns: Iterable[object] | None) -> Target:
     """Check the arguments of ``step.output()``, and make the file exist even if it gets no row."""
     is_plain = isinstance(name, str) and name.isprintable() and name.strip(". ")
     if not is_plain or "/" in name or "\\" in name or len(name.encode()) > MAX_NAME_BYTES:
@@ -136,7 +136,7 @@ def rejected(step: str, rank: Rank, source: Source[Any], key: Key, reason: str) 
     return [_rejection(step, rank, source.rejected_rows(key, key, reason))]
 
 
-def reject_item_in_hand(step: "Step", reason: str, item: Any) -> None:
+def reject_item_in_hand(step: Step, reason: str, item: Any) -> None:
     """Add to rejected.csv a loop's row, or those of its batch that ``item`` may stand for."""
     loop = step._run.loops.innermost
     if not (loop.source and loop.source.offers_rejected_rows):

@@ -44,7 +44,7 @@ class StepRun:
     once for a checkpoint, and after the commit for a transaction.
     """
 
-    def __init__(self, continuation: "Continuation", entry: Checkpoint, start: Any) -> None:
+    def __init__(self, continuation: Continuation, entry: Checkpoint, start: Any) -> None:
         assert entry.step is not None
         self.continuation = continuation
         self.state = continuation.state

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from django.db.models import Model, QuerySet
 
@@ -36,9 +36,6 @@ from django_continuations.steps.loop import Read, ResumableLoop
 from django_continuations.steps.output import Output, Rank, open_target, reject_item_in_hand
 from django_continuations.steps.run import UNCHANGED, StepRun
 from django_continuations.steps.skips import Skips, check_errors
-
-Item = TypeVar("Item")
-Row = TypeVar("Row", bound=Model)
 
 MAX_COUNT = 2**63 - 1
 MAX_WAIT_SECONDS = 100 * 365 * 86400
@@ -83,7 +80,7 @@ class Step:
         return self._keys.read(callers.calling_expression())
 
     @property
-    def log(self) -> "logging.LoggerAdapter[logging.Logger]":
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
         """A logger whose lines are also stored with the job, its step and the item in hand."""
         return StepLog(self._run, self._item_label)
 
@@ -169,9 +166,9 @@ class Step:
             target = open_target(self, name, columns)
         return Output(target, self)
 
-    def iterate(
+    def iterate[Item](
         self,
-        source: "Source[Item] | QuerySet[Any, Item] | Sequence[Item]",
+        source: Source[Item] | QuerySet[Any, Item] | Sequence[Item],
         *,
         total: int | None = None,
         name: str | None = None,
@@ -180,9 +177,9 @@ class Step:
         walked = as_source(source)
         return self._loop("iterate", walked, walked.items, total, name)
 
-    def batches(
+    def batches[Item](
         self,
-        source: "Source[Item] | QuerySet[Any, Item] | Sequence[Item]",
+        source: Source[Item] | QuerySet[Any, Item] | Sequence[Item],
         size: int = 1000,
         *,
         total: int | None = None,
@@ -193,14 +190,14 @@ class Step:
         read = partial(walked.batches, size=_whole("size", size, least=1))
         return self._loop("batches", walked, read, total, name)
 
-    def querysets(
+    def querysets[Row: Model](
         self,
-        queryset: "QuerySet[Row]",
+        queryset: QuerySet[Row],
         size: int = 10_000,
         *,
         total: int | None = None,
         name: str | None = None,
-    ) -> "Iterable[QuerySet[Row]]":
+    ) -> Iterable[QuerySet[Row]]:
         """Yield lazy key ranges of up to ``size`` rows, for ``update()`` and ``delete()``."""
         walked = as_source(queryset)
         if not isinstance(walked, QuerySetSource):

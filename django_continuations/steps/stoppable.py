@@ -16,7 +16,7 @@ PATIENCE_SECONDS = 5.0
 
 
 @contextmanager
-def stoppable(continuation: "Continuation") -> Iterator[None]:
+def stoppable(continuation: Continuation) -> Iterator[None]:
     patient_until = monotonic() + PATIENCE_SECONDS
 
     def check() -> None:

@@ -65,7 +65,7 @@ def crash(runner: Runner) -> None:
 
 
 class ObservedRun(StepRun):
-    continuation: "ObservedContinuation"
+    continuation: ObservedContinuation
 
     def __init__(self, continuation: Continuation, entry: Checkpoint, start: Any) -> None:
         super().__init__(continuation, entry, start)

@@ -59,7 +59,7 @@ class Run:
         self._max_points = max_points or MAX_POINTS
         self._turns: Counter[tuple[str, Moment]] = Counter()
 
-    def perform(self) -> "Run":
+    def perform(self) -> Run:
         subject = self.subject
         with sandbox() as box:
             if subject.reset:

@@ -57,7 +57,7 @@ def _is_usable(database: Any) -> bool:
     """Tell whether the test may use a database. ``DATABASES`` may also hold an empty entry."""
     try:
         database.cursor().close()
-    except (DatabaseOperationForbidden, ImproperlyConfigured):
+    except DatabaseOperationForbidden, ImproperlyConfigured:
         return False
     return True
 

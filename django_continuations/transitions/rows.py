@@ -5,7 +5,7 @@ A transaction that needs both a job and its parent locks the parent first.
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db import Error
 from django.db.models import Q, QuerySet
@@ -16,8 +16,6 @@ from django_continuations import db
 from django_continuations.exceptions import InvalidTransitionError
 from django_continuations.models import BatchJob, BatchJobEvent, EventKind, Status
 from django_continuations.transitions import notify
-
-Item = TypeVar("Item")
 
 IS_SHARE = Q(parent_job__isnull=False, parent_step_name=None)
 
@@ -217,7 +215,7 @@ def _assign(job: BatchJob, changes: dict[str, Any]) -> None:
         setattr(job, name, 0.0 if isinstance(value, Combinable) else value)
 
 
-def batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+def batches[Item](items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
 
 

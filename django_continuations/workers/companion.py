@@ -84,7 +84,7 @@ class Companion:
         try:
             while self._pipe.poll(max(deadline - monotonic(), 0)) and self._pipe.recv() != number:
                 pass
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return False
         return True
 
@@ -95,7 +95,7 @@ def _ignore_stop_signals() -> None:
         signal.signal(signum, signal.SIG_IGN)
 
 
-def _serve(pipe: "Connection", queue_name: str) -> NoReturn:
+def _serve(pipe: Connection, queue_name: str) -> NoReturn:
     def answer(number: int, function: Callable[..., object], args: tuple[Any, ...]) -> None:
         call_quietly(function, *args)
         with suppress(OSError):

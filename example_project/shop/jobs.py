@@ -62,7 +62,7 @@ class ImportPrices(ContinuableJob, BatchJob):
     class Meta:
         proxy = True
 
-    def perform(self, price_list: "File[bytes]") -> None:
+    def perform(self, price_list: File[bytes]) -> None:
         # A row that the form refuses is skipped, and offered to the user in rejected.csv.
         @self.step(each=Spreadsheet(price_list, form=PriceRow), atomic=True)
         def import_rows(row: dict[str, Any], step: Step) -> None:

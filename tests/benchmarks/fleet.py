@@ -29,7 +29,7 @@ def idle(lab):
     def rates():
         before = counters()
         time.sleep(lab.size(4, 2))
-        seconds, queries, commands, *cpu = map(sub, counters(), before)
+        seconds, queries, commands, *cpu = map(sub, counters(), before, strict=True)
         assert queries, "The log shows no queries."
         return queries / seconds, commands / seconds, 100 * sum(cpu) / len(cpu) / seconds
 

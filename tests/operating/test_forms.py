@@ -288,11 +288,11 @@ def test_a_required_parameter_that_cannot_be_entered_is_named(annotation, cause)
         form_of(annotation)
 
 
-def test_the_usual_types_need_no_import_at_run_time():
+@pytest.mark.parametrize("quote", ["'", ""])
+def test_the_usual_types_need_no_import_at_run_time(quote):
     module = {}
-    exec(
-        "def perform(self, a: 'Decimal', b: 'datetime', c: 'Sequence[datetime.date]'): ...", module
-    )
+    source = "def perform(self, a: 'Decimal', b: 'datetime', c: 'Sequence[datetime.date]'): ..."
+    exec(source.replace("'", quote), module)
     values = {"a": "1.0", "b": "2027-01-02T00:00Z", "c": '["2027-01-02"]'}
     assert call(form_for(module["perform"]).from_text(values, {}))[1] == {
         "a": Decimal("1.0"),
@@ -301,10 +301,19 @@ def test_the_usual_types_need_no_import_at_run_time():
     }
 
 
-def test_such_a_parameter_is_left_out_if_it_has_a_default():
-    def perform(self, count: int, thing: "Thing" = None, exact: "Decimal | uuid.UUID" = 0): ...
+def test_a_file_may_be_annotated_as_only_its_stubs_allow():
+    def perform(self, file: File[bytes], size: Size, limit: int | None = None): ...
 
-    def upload(self, file: "UploadedFile" = None): ...
+    fields = form_for(perform).base_fields
+    assert list(fields) == ["file", "size", "limit"]
+    assert isinstance(fields["file"], forms.FileField)
+    assert [fields[name].required for name in fields] == [True, True, False]
+
+
+def test_such_a_parameter_is_left_out_if_it_has_a_default():
+    def perform(self, count: int, thing: Thing = None, exact: Decimal | uuid.UUID = 0): ...
+
+    def upload(self, file: UploadedFile = None): ...
 
     assert list(form_for(perform).base_fields) == ["count", "exact"]
     assert call(form_for(upload)({}, {})) == ((), {})

@@ -14,7 +14,7 @@ class Job:
     # The jobs of its type, oldest first, if they have a limit to share.
     rivals: list = field(default_factory=list, repr=False)
     limit: int | None = None
-    parent: "Job | None" = field(default=None, repr=False)
+    parent: Job | None = field(default=None, repr=False)
     shares: list = field(default_factory=list)
     status: str = "enqueued"
     requested: str = ""

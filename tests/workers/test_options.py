@@ -146,7 +146,7 @@ def test_an_idle_fleet_of_eight_is_quiet(workers, redis):
     def is_quiet():
         before = counters()
         wait_for_sweeps(redis, 8)
-        seconds, queries, commands = map(sub, counters(), before)
+        seconds, queries, commands = map(sub, counters(), before, strict=True)
         return 0 < queries <= 5 * seconds and commands <= 20 * seconds
 
     # Each worker sweeps and registers once as it starts, so the first look may be too early.

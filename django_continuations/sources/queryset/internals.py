@@ -22,7 +22,7 @@ Rows = QuerySet[Any, Any]
 # A row as the database's driver gives it.
 Raw = tuple[Any, ...]
 # What select_related() loads: for each name in an instance's cache, what is loaded beneath it.
-Related = dict[str, "Related"]
+type Related = dict[str, Related]
 
 SAVE_TABLE_PARAMETERS = ("raw", "cls", "force_insert", "force_update", "using", "update_fields")
 

@@ -33,7 +33,7 @@ class Stored(Func):
     """
 
     template = "(%(expressions)s)"
-    output_field: "Field[Any, Any]" = Field()
+    output_field: Field[Any, Any] = Field()
 
     def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
         # The plus hides the column's declared type, by which the driver would parse the value.
@@ -67,7 +67,7 @@ class Term:
     nullable: bool
     nulls_last: bool
     connection: BaseDatabaseWrapper
-    field: "Field[Any, Any] | None" = None
+    field: Field[Any, Any] | None = None
     """Set if keys hold this field's Python value, and not the stored one."""
 
     @property
@@ -75,7 +75,7 @@ class Term:
         """Whether NULLs go to the other end than the database would put them."""
         return self.nulls_last == (self.descending == self.connection.features.nulls_order_largest)
 
-    def reversed(self) -> "Term":
+    def reversed(self) -> Term:
         return replace(self, descending=not self.descending, nulls_last=not self.nulls_last)
 
     def selected(self) -> Any:
@@ -143,7 +143,7 @@ class KeyRange(NamedTuple):
     They keep out new rows that sort before the last one.
     """
 
-    def beyond(self, key: Key) -> "KeyRange | None":
+    def beyond(self, key: Key) -> KeyRange | None:
         return None if key == self.last else self._replace(after=key)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from django.db import connections, router
 from django.db.models import Model, QuerySet
 
-from django_continuations.sources.base import Item, Key, Plan, StaleItem
+from django_continuations.sources.base import Key, Plan, StaleItem
 from django_continuations.sources.queryset import internals, snapshots
 from django_continuations.sources.queryset.locking import Locker
 from django_continuations.sources.queryset.ordering import LISTED_VALUES, Ordering
@@ -16,7 +16,7 @@ from django_continuations.sources.queryset.rows import Reader
 from django_continuations.sources.sequence import SequenceSource
 
 
-class InstanceList(SequenceSource[Item]):
+class InstanceList[Item](SequenceSource[Item]):
     def __init__(self, sequence: Sequence[Item]) -> None:
         super().__init__(sequence)
         self.alias = _write_alias(self._items[0])

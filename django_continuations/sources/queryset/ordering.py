@@ -84,7 +84,10 @@ class Ordering:
                 # The planner's time grows with the number of alternatives.
                 yield internals.any_of(
                     internals.all_of(
-                        [*map(Term.equal, terms, start), terms[-1].among([key[-1] for key in rest])]
+                        [
+                            *map(Term.equal, terms[:-1], start, strict=True),
+                            terms[-1].among([key[-1] for key in rest]),
+                        ]
                     )
                     for start, rest in groupby(keys, lambda key: key[:-1])
                 )
@@ -123,7 +126,7 @@ class Ordering:
             return
         try:
             orders = self._compiler.get_order_by()
-        except (EmptyResultSet, FullResultSet):
+        except EmptyResultSet, FullResultSet:
             validation.refuse(
                 self._query,
                 "is ordered by a value that is the same for every row, such as an empty Subquery",

@@ -31,7 +31,7 @@ class OwnWrites:
         db.add_execute_wrapper(connection, self)
 
     @classmethod
-    def of(cls, connection: Any) -> "OwnWrites | None":
+    def of(cls, connection: Any) -> OwnWrites | None:
         return next((each for each in connection.execute_wrappers if isinstance(each, cls)), None)
 
     def watch(self, model: Any) -> None:

@@ -21,7 +21,7 @@ class Page(NamedTuple):
     versions: list[Any]
     """Each is equal for two reads of a row, unless the row changed in between."""
 
-    def pick(self, indexes: Collection[int]) -> "Page":
+    def pick(self, indexes: Collection[int]) -> Page:
         return Page(*([column[index] for index in indexes] for column in self))
 
     def characters_a_row(self) -> int:

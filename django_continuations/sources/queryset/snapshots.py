@@ -67,7 +67,7 @@ class Snapshot:
     def __reduce__(self) -> Any:
         return NoneType, ()
 
-    def lend_to(self, instance: Any) -> "Snapshot":
+    def lend_to(self, instance: Any) -> Snapshot:
         """Give another instance of the same row a snapshot like this one."""
         lent = instance._state.snapshot = object.__new__(Snapshot)
         vars(lent).update(vars(self), owner=id(instance), values=self.values.copy())
@@ -224,7 +224,7 @@ def freeze(value: Any) -> Any:
         return value
     try:
         return Frozen(value)
-    except (pickle.PicklingError, TypeError, AttributeError):
+    except pickle.PicklingError, TypeError, AttributeError:
         return value
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from django_continuations.exceptions import InvalidSourceError, SourceChangedError
-from django_continuations.sources.base import Item, Key, NoItem, Plan, Source, Writer
+from django_continuations.sources.base import Key, NoItem, Plan, Source, Writer
 from django_continuations.sources.queryset import internals, related, validation
 from django_continuations.sources.queryset.interference import ReadTables
 from django_continuations.sources.queryset.keyset import KeyRange
@@ -34,7 +34,7 @@ NOTHING: Any = NoItem()
 Read = Callable[[KeyRange, int], Piece]
 
 
-class QuerySetSource(Source[Item]):
+class QuerySetSource[Item](Source[Item]):
     """Its keys are primary keys, or tuples of the ordering's values and the primary key's."""
 
     def __init__(self, queryset: QuerySet[Any, Item], *, page_size: int = LARGEST_PAGE) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from hashlib import sha256
 from tempfile import TemporaryFile
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 from django.core.files import File
 from django.core.files.uploadedfile import UploadedFile
@@ -20,7 +20,7 @@ from django_continuations.exceptions import InvalidSourceError, SourceChangedErr
 from django_continuations.sources.base import stop_check
 from django_continuations.storage import RawReader
 
-PathOrFile: TypeAlias = "str | os.PathLike[str] | File[Any] | IO[Any]"
+type PathOrFile = str | os.PathLike[str] | File[Any] | IO[Any]
 
 # Changes when a file on disk is written to or replaced. Other files have none.
 Stamp = tuple[int, int, int] | None
@@ -73,7 +73,7 @@ class Content(RawReader):
     def _current_stamp(self) -> Stamp:
         try:
             status = os.fstat(self._file.fileno())
-        except (AttributeError, OSError):
+        except AttributeError, OSError:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -119,7 +119,7 @@ def _open(file: Any, encoding: str) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def _seekable(download: "File[Any]") -> Iterator[Any]:
+def _seekable(download: File[Any]) -> Iterator[Any]:
     with download:
         if download.seekable():
             yield download

@@ -11,7 +11,7 @@ from typing import Any
 from django.core.files import File
 
 from django_continuations.exceptions import InvalidSourceError, SourceChangedError
-from django_continuations.sources.base import Item, Plan, Source
+from django_continuations.sources.base import Plan, Source
 from django_continuations.sources.spreadsheet.content import (
     Content,
     PathOrFile,
@@ -24,10 +24,10 @@ from django_continuations.sources.spreadsheet.records import Place, Records
 # Marks the messages that are written for whoever supplied the file.
 CANNOT_BE_READ = "can't be read:"
 
-Reader = Callable[[Place, list[str]], Item]
+type Reader[Item] = Callable[[Place, list[str]], Item]
 
 
-class RowFile(Source[Item]):
+class RowFile[Item](Source[Item]):
     """A file with a header, whose records are counted first and can each be found again."""
 
     def __init__(
@@ -45,7 +45,7 @@ class RowFile(Source[Item]):
             )
         try:
             "".encode(encoding)
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise InvalidSourceError(f"encoding={encoding!r} is not a text encoding.") from None
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n\0'):
             raise InvalidSourceError(

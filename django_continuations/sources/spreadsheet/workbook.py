@@ -131,7 +131,7 @@ def _copy(
     return title
 
 
-def _rows(sheet: Any) -> Generator[Any, None, None]:
+def _rows(sheet: Any) -> Generator[Any]:
     sheet.reset_dimensions()  # Some programs state too few rows.
     with closing(sheet.iter_rows()) as rows:
         heights = None
