@@ -198,7 +198,6 @@ class ContinuationsWorkerMixin(Base):
 
     def unsubscribe(self) -> None:
         rq_compat.stop_command_thread(self)
-        super().unsubscribe()  # type: ignore[no-untyped-call]
 
     def _pop_in_burst(self) -> Any:
         self._start_companion()

@@ -5,6 +5,7 @@ from typing import Any
 import rq
 from django_rq.connection_utils import filter_connection_params
 from rq import worker_registration
+from rq.command import send_command
 from rq.job import Job
 from rq.results import Result
 
@@ -29,9 +30,16 @@ def forget_executions(worker: rq.Worker) -> None:
 
 
 def stop_command_thread(worker: rq.Worker) -> None:
-    """RQ wakes this thread and then stops it. Woken first, it can go back to a 60 s wait."""
-    if running := getattr(worker.pubsub_thread, "_running", None):
-        running.clear()
+    """Have the thread close its own subscription, and wake it with a command that RQ ignores.
+
+    RQ unsubscribes on the thread's connection. After Redis has restarted, both then reconnect, the
+    thread takes the other's answer, and the worker never exits.
+    """
+    thread: Any = worker.pubsub_thread
+    if thread:
+        thread._running.clear()
+        send_command(worker.connection, worker.name, "wake")
+        thread.join(timeout=1)
 
 
 def register_again(worker: rq.Worker) -> None:

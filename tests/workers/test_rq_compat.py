@@ -11,7 +11,8 @@ from django.utils import timezone
 from rq.job import Job
 
 import django_continuations
-from django_continuations.workers import ContinuationsWorkerMixin, rq_compat
+from django_continuations.workers import ContinuationsWorkerMixin, Worker, rq_compat
+from tests.support.waiting import wait_until
 from tests.testapp.jobs.fleet import add
 
 pytestmark = pytest.mark.databases("sqlite")
@@ -56,13 +57,27 @@ def test_the_note_of_a_stop_in_redis(worker):
     assert rq_compat.has_noted_stop(worker.connection, worker.name)
 
 
-def test_the_command_thread_ends_at_its_next_message(worker):
+def test_the_command_thread_is_woken_and_ends(worker, redis):
     worker.subscribe()
+    wait_until(redis.client.pubsub_channels)
 
     rq_compat.stop_command_thread(worker)
 
-    assert not worker.pubsub_thread._running.is_set()
+    wait_until(lambda: not worker.pubsub_thread.is_alive() and not redis.client.pubsub_channels())
+
+
+def test_a_worker_leaves_the_subscriptions_connection_to_its_thread(redis, monkeypatch):
+    worker = Worker(["default"], connection=django_rq.get_connection())
+    worker.subscribe()
+    wait_until(redis.client.pubsub_channels)
+    sent = []
+    monkeypatch.setattr(worker.pubsub, "execute_command", lambda *command: sent.append(command))
+    monkeypatch.setattr(worker.pubsub_thread, "join", lambda timeout=None: None)
+
     worker.unsubscribe()
+
+    assert sent == []
+    wait_until(lambda: not worker.pubsub_thread.is_alive())
 
 
 def test_a_worker_that_redis_has_lost_is_listed_again(worker, redis):
