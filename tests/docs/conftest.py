@@ -1,5 +1,7 @@
 import sys
-from types import ModuleType
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 
 import pytest
 from django.apps import AppConfig, apps
@@ -20,7 +22,8 @@ def shop(request, monkeypatch, tmp_path):
 
     def module(name):
         if name not in sys.modules:
-            monkeypatch.setitem(sys.modules, name, ModuleType(name))
+            # Python 3.15 warns when a traceback passes through a module that has no loader.
+            monkeypatch.setitem(sys.modules, name, module_from_spec(ModuleSpec(name, Loader())))
             if name != "shop":
                 setattr(package, name.removeprefix("shop."), sys.modules[name])
         return sys.modules[name]
